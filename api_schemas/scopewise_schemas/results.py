@@ -19,6 +19,8 @@ class Model(Schema):
     precision: str
     trained_on: str
     intended_use: str
+    threshold: Share | None = None
+    """A probability or score from this up counts as a finding. Surgery has none."""
 
 
 class Input(Schema):
@@ -121,6 +123,8 @@ class Phase(Schema):
     """The paired t-test between the two likeliest phases."""
     confident: bool
     prediction_set: list[str]
+    warnings: list[Notice] = []
+    """About this frame alone."""
 
 
 class Segment(Schema):

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import ConfigDict, Field
 
 from scopewise_schemas.base import Schema, Seconds, Task
-from scopewise_schemas.results import Model, Phase, Segment, Stretch
+from scopewise_schemas.results import Episode, FrameScore, Model, Notice, Phase, Segment, Stretch
 
 
 class StreamQuery(Schema):
@@ -40,6 +40,10 @@ class Ready(Schema):
     stream_id: str
     next_seq: int
     model: Model
+    warnings: list[Notice] = []
+    """Those that go with every answer of this model."""
+    sampling_fps: float = 1
+    """How many answers a second the stream's exam keeps, as an upload's does."""
 
 
 class _PhaseHeading(Schema):
@@ -51,6 +55,21 @@ class _PhaseHeading(Schema):
 
 class PhaseReply(Phase, _PhaseHeading):
     """With the bases in this order, `type` and `seq` lead the message."""
+
+
+class LiveScore(FrameScore):
+    warnings: list[Notice] = []
+    """About this frame alone."""
+
+
+class _PolypHeading(Schema):
+    type: Literal["polyp"] = "polyp"
+    seq: int
+    latency_ms: float
+
+
+class PolypReply(LiveScore, _PolypHeading):
+    """A score from `Model.threshold` up counts as a finding."""
 
 
 class NotAssessed(Schema):
@@ -83,10 +102,13 @@ class Summary(Schema):
     type: Literal["summary"] = "summary"
     frames: int
     """How many frames the stream had, over all its connections."""
-    segments: list[Segment]
+    segments: list[Segment] = []
+    """Of a surgery."""
+    episodes: list[Episode] = []
+    """Of a colonoscopy."""
     not_assessed: list[Stretch]
 
 
-FrameReply = PhaseReply | NotAssessed | Skipped | StreamError
+FrameReply = PhaseReply | PolypReply | NotAssessed | Skipped | StreamError
 ClientMessage = Annotated[FrameTime | End, Field(discriminator="type")]
 ServerMessage = Annotated[Ready | FrameReply | Saved | Summary, Field(discriminator="type")]

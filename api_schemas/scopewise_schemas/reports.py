@@ -1,0 +1,19 @@
+"""The formats of an exam's report."""
+
+from enum import StrEnum
+
+
+class ReportFormat(StrEnum):
+    HTML = "html"
+    CSV = "csv"
+    FHIR = "fhir"
+    DICOM = "dicom"
+
+    @property
+    def media_type(self) -> str:
+        kinds = {"fhir": "application/fhir+json", "dicom": "application/dicom"}
+        return kinds.get(self, f"text/{self}")
+
+    @property
+    def suffix(self) -> str:
+        return {"fhir": ".json", "dicom": ".dcm"}.get(self, f".{self}")

@@ -1,0 +1,119 @@
+"""A clinician's word on a result. It is kept beside the model's answer, and never changes it."""
+
+from datetime import datetime
+from enum import StrEnum
+from itertools import pairwise
+from typing import Annotated, Literal, Self, TypeVar
+
+from pydantic import AfterValidator, ConfigDict, Field, StringConstraints, model_validator
+
+from scopewise_schemas.base import Hour, Schema, Seconds, Side, Task
+
+_Name = Annotated[str, StringConstraints(strip_whitespace=True, max_length=100)]
+
+
+class _Strict(Schema):
+    model_config = ConfigDict(extra="forbid")
+
+
+class Verdict(StrEnum):
+    ACCEPTED = "accepted"
+    CORRECTED = "corrected"
+    REJECTED = "rejected"
+    """The exam can't be labelled, and stays out of datasets."""
+
+
+class Span(_Strict):
+    start_s: Seconds
+    end_s: Seconds
+
+
+class PhaseSpan(Span):
+    phase: str
+
+
+class SideLabel(_Strict):
+    side: Side
+    malignant: bool
+
+
+_Span = TypeVar("_Span", bound=Span)
+
+
+def _in_order(spans: list[_Span]) -> list[_Span]:
+    ordered = sorted(spans, key=lambda span: span.start_s)
+    if any(span.end_s <= span.start_s for span in ordered):
+        raise ValueError("each must end after it starts")
+    if any(earlier.end_s > later.start_s for earlier, later in pairwise(ordered)):
+        raise ValueError("they must not overlap")
+    return ordered
+
+
+class ColposcopyFindings(_Strict):
+    task: Literal[Task.COLPOSCOPY] = Task.COLPOSCOPY
+    biopsy_hours: Annotated[list[Hour], AfterValidator(lambda hours: sorted(set(hours)))]
+    """On the result's dial. Empty for no biopsy."""
+
+
+class ColonoscopyFindings(_Strict):
+    task: Literal[Task.COLONOSCOPY] = Task.COLONOSCOPY
+    episodes: Annotated[list[Span], AfterValidator(_in_order)]
+    """Every time in which a polyp is in view."""
+
+
+class SurgeryFindings(_Strict):
+    task: Literal[Task.SURGERY] = Task.SURGERY
+    segments: Annotated[list[PhaseSpan], Field(min_length=1), AfterValidator(_in_order)]
+    """The time between segments has no label."""
+
+
+class MammographyFindings(_Strict):
+    task: Literal[Task.MAMMOGRAPHY] = Task.MAMMOGRAPHY
+    sides: list[SideLabel]
+
+
+Findings = Annotated[
+    ColposcopyFindings | ColonoscopyFindings | SurgeryFindings | MammographyFindings,
+    Field(discriminator="task"),
+]
+
+
+class _Opinion(_Strict):
+    verdict: Verdict
+    reviewer: _Name = ""
+    """As typed. The server doesn't check who it is."""
+    patient: _Name = ""
+    """Any code. Exams that share one stay on one side of a dataset's split."""
+    note: Annotated[str, Field(max_length=2000)] = ""
+
+
+class NewReview(_Opinion):
+    findings: Findings | None = None
+    """Given with the verdict `corrected`, and with no other."""
+
+    @model_validator(mode="after")
+    def _findings_fit_verdict(self) -> Self:
+        if (self.verdict is Verdict.CORRECTED) != (self.findings is not None):
+            raise ValueError("give findings with the verdict corrected, and with no other")
+        return self
+
+
+class Review(_Opinion):
+    model_config = ConfigDict(extra="ignore")
+
+    findings: Findings | None
+    """The reviewer's, which are the model's if it was accepted. Null if it was rejected."""
+    created_at: datetime
+
+
+class ReviewList(Schema):
+    reviews: list[Review]
+    """The newest first. That one counts."""
+
+
+class DatasetSummary(Schema):
+    task: Task
+    exams: int
+    """How many the dataset holds."""
+    left_out: dict[str, int]
+    """How many reviewed exams it doesn't hold, by reason."""

@@ -1,6 +1,8 @@
 """Pictures and frames, as every other module passes them."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
 import cv2
@@ -27,6 +29,13 @@ class Box(NamedTuple):
     def crop(self, pixels: NDArray[Pixel]) -> NDArray[Pixel]:
         return pixels[self.top : self.bottom, self.left : self.right]
 
+    def rescaled(self, before: tuple[int, int], after: tuple[int, int]) -> "Box":
+        """The box in a picture of another width and height. It loses nothing to rounding."""
+        (width, height), across, down = after, after[0] / before[0], after[1] / before[1]
+        right, bottom = math.ceil(self.right * across), math.ceil(self.bottom * down)
+        left, top = int(self.left * across), int(self.top * down)
+        return Box(left, top, min(right, width), min(bottom, height))
+
 
 @dataclass(frozen=True)
 class Frame:
@@ -37,6 +46,11 @@ class Frame:
     """Where `picture` lies in the upright picture before the crop."""
     fault: str | None = None
     """Why the frame can't be assessed, such as "black"."""
+    unreduced: Callable[[], "Frame"] | None = field(default=None, compare=False)
+
+    def in_full(self) -> "Frame":
+        """At the recording's own resolution, which may take a second conversion."""
+        return self.unreduced() if self.unreduced else self
 
 
 def resize(pixels: NDArray[Pixel], width: int, height: int) -> NDArray[Pixel]:

@@ -3,6 +3,8 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +12,8 @@ import numpy as np
 from scopewise_media import limits
 from scopewise_media.decoding.containers import EXPORT_AGAIN
 from scopewise_media.decoding.files import Still, open_file
-from scopewise_media.decoding.sampling import Sampling
-from scopewise_media.decoding.shots import DamageError, Footage
+from scopewise_media.decoding.sampling import Sample, Sampling
+from scopewise_media.decoding.shots import DamageError, Footage, Shot
 from scopewise_media.frame import Box, Frame, Picture
 from scopewise_media.viewfinder import Viewfinder
 from scopewise_schemas.base import Side
@@ -33,8 +35,11 @@ class Recording(ABC):
         self.warnings: list[Notice] = []
 
     @abstractmethod
-    def frames(self, fps: float) -> Iterator[Frame]:
-        """The first frame of each 1/fps of a video. Of stills, each one, timed by its position."""
+    def frames(self, fps: float, least_side: int | None = None) -> Iterator[Frame]:
+        """The first frame of each 1/fps of a video. Of stills, each one, timed by its position.
+
+        With a least side, frames may be reduced, so long as their uncropped sides stay that long.
+        """
 
     @abstractmethod
     def pictures(self, fps: float) -> Iterator[tuple[float, Picture]]:
@@ -75,19 +80,25 @@ class _Video(Recording):
         self._footage = footage
         self.expected_duration_s = footage.duration_s
 
-    def frames(self, fps: float) -> Iterator[Frame]:
+    def frames(self, fps: float, least_side: int | None = None) -> Iterator[Frame]:
         viewfinder = Viewfinder()
-        return (viewfinder.look(picture, time_s) for time_s, picture in self.pictures(fps))
+        for time_s, picture, shot in self._samples(fps, least_side):
+            frame = viewfinder.look(picture, time_s)
+            unreduced = partial(_in_full, frame, _size(picture), shot)
+            yield replace(frame, unreduced=unreduced) if least_side else frame
 
     def pictures(self, fps: float) -> Iterator[tuple[float, Picture]]:
+        return ((time_s, picture) for time_s, picture, _ in self._samples(fps))
+
+    def _samples(self, fps: float, least_side: int | None = None) -> Iterator[Sample]:
         if not 0 < fps * limits.MAX_DURATION_S < math.inf:
             raise InputError(
                 "The rate of sampling is not a positive number. Choose one, such as 1."
             )
-        sampling, count = Sampling(self._footage, fps), 0
-        for time_s, picture in sampling:
+        sampling, count = Sampling(self._footage, fps, least_side), 0
+        for sample in sampling:
             count += 1
-            yield time_s, picture
+            yield sample
         if not count:
             raise InputError(f"The video holds no frame that can be decoded. {EXPORT_AGAIN}")
         self.input = Input(
@@ -112,7 +123,7 @@ class _Stills(Recording):
         self.file_count = len(stills)
         self.stated_sides = [still.side for still in stills]
 
-    def frames(self, fps: float) -> Iterator[Frame]:
+    def frames(self, fps: float, least_side: int | None = None) -> Iterator[Frame]:
         for time_s, picture in self._develop():
             if picture is None:
                 # It keeps its place, because options name the files by their order.
@@ -136,6 +147,16 @@ class _Stills(Recording):
             yield float(position), picture
         self.input = Input(duration_s=0, frames_read=len(self._stills), partial=bool(damaged))
         self.warnings = [_partial(f"Missing: {', '.join(damaged)}.")] if damaged else []
+
+
+def _in_full(frame: Frame, reduced_size: tuple[int, int], shot: Shot) -> Frame:
+    picture = shot.develop(None)
+    box = frame.box.rescaled(reduced_size, _size(picture))
+    return replace(frame, picture=box.crop(picture), box=box)
+
+
+def _size(picture: Picture) -> tuple[int, int]:
+    return picture.shape[1], picture.shape[0]
 
 
 def _partial(missing: str) -> Notice:

@@ -13,7 +13,11 @@ _REACHES = (0.12, 0.25, 0.4, 0.6)
 """How far away texture is borrowed from, the nearest first, as shares of the picture's side."""
 _WAYS = [(down, right) for down in (-1, 0, 1) for right in (-1, 0, 1) if down or right]
 _UNLIT = 16
-"""Of 255. A scope's border and the air about a breast have no texture, and get none."""
+"""Of 255. A scope's border and the air about a breast are no tissue, and stay as they are."""
+_SHADOW = 12
+"""Of 255, in green, which blood absorbs."""
+_DETAIL = 1.5
+"""In the patch's pixels."""
 
 
 def fit_patch(patch: Picture, picture: Picture, opacity: Levels) -> Levels:
@@ -25,9 +29,20 @@ def fit_patch(patch: Picture, picture: Picture, opacity: Levels) -> Levels:
     small_size = patch.shape[1], patch.shape[0]
     small, cover = resize(picture, *small_size).astype(np.float32), resize(opacity, *small_size)
     matched = patch + _spread(small - patch, known=(cover > 0) & (cover < 0.9))
-    smooth = _enlarge(matched, width, height)
-    grain = _borrow(picture - _enlarge(small, width, height), picture.max(axis=2), opacity > 0)
-    return np.asarray(np.clip(smooth + grain * np.minimum(smooth / (2 * _UNLIT), 1), 0, 255))
+    smooth, brightness = _shading(matched, width, height), picture.max(axis=2)
+    grain = _borrow(picture - _shading(small, width, height), brightness, opacity > 0)
+    tissue = np.clip(smooth + grain * np.minimum(smooth / (2 * _UNLIT), 1), 0, 255)
+    lit = np.clip(brightness.astype(np.float32) / _UNLIT - 1.25, 0, 1)[..., None]
+    return np.asarray(lit * tissue + (1 - lit) * picture)
+
+
+def with_shadows_of(observed: Picture, redrawn: Picture) -> Picture:
+    """The redrawn picture, except where the observed one is clearly darker or bloodier."""
+    darker = redrawn[..., 1].astype(np.float32) - observed[..., 1]
+    kept = np.clip(gaussian_filter(darker, min(darker.shape) / 300) / _SHADOW - 0.5, 0, 1)[
+        ..., None
+    ]
+    return np.asarray(np.rint(kept * observed + (1 - kept) * redrawn), np.uint8)
 
 
 def _spread(errors: Levels, known: Mask) -> Levels:
@@ -59,7 +74,7 @@ def _borrow(detail: Levels, brightness: NDArray[np.uint8], hidden: Mask) -> Leve
     return np.asarray(np.clip(grain, -usual, usual), np.float32)
 
 
-def _enlarge(levels: Levels, width: int, height: int) -> Levels:
-    return np.asarray(
-        cv2.resize(levels, (width, height), interpolation=cv2.INTER_CUBIC), np.float32
-    )
+def _shading(levels: Levels, width: int, height: int) -> Levels:
+    """Enlarged, without the finest detail. A small generator's is noise, so that is borrowed."""
+    soft = gaussian_filter(levels, (_DETAIL, _DETAIL, 0))
+    return np.asarray(cv2.resize(soft, (width, height), interpolation=cv2.INTER_CUBIC), np.float32)

@@ -13,12 +13,12 @@ from scopewise_media.frame import Picture
 from scopewise_schemas.errors import InputError
 
 
-def decode_picture(data: bytes) -> Picture:
-    """A live frame, upright."""
+def decode_picture(data: bytes, least_side: int | None = None) -> Picture:
+    """A live frame, upright. With a least side, it may come reduced."""
     limits.check_bytes(len(data), limits.MAX_LIVE_FRAME_BYTES)
     if image_format(data) not in ("JPEG", "PNG", "WEBP"):
         raise InputError("The frame is not a JPEG, PNG or WebP file. Send one whole file a frame.")
-    return decode_image(io.BytesIO(data), limits.MAX_PIXELS)
+    return decode_image(io.BytesIO(data), limits.MAX_PIXELS, least_side)
 
 
 def read_still(path: Path) -> Picture:
@@ -27,6 +27,12 @@ def read_still(path: Path) -> Picture:
     if not isinstance(still, Still):
         raise InputError("The file is a video. Send a single picture.")
     return still.develop()
+
+
+def encode_jpeg(picture: Picture) -> bytes:
+    file = io.BytesIO()
+    Image.fromarray(picture).save(file, "JPEG", quality=90)
+    return file.getvalue()
 
 
 def encode_png(picture: Picture, **text: str) -> bytes:

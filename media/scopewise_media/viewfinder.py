@@ -59,13 +59,10 @@ def _rescaled(framing: Framing | None, width: int, height: int) -> Framing | Non
     """The framing at this resolution. A new aspect ratio is a new layout, so it starts afresh."""
     if framing is None or (width, height) == (framing.width, framing.height):
         return framing
-    across, down = width / framing.width, height / framing.height
-    if not math.isclose(across, down, rel_tol=0.01):
+    if not math.isclose(width / framing.width, height / framing.height, rel_tol=0.01):
         return None
-    (left, top, right, bottom), distinct = framing.field
-    left, right = int(left * across), min(math.ceil(right * across), width)
-    top, bottom = int(top * down), min(math.ceil(bottom * down), height)
-    return Framing(width, height, Field(Box(left, top, right, bottom), distinct))
+    box = framing.field.box.rescaled((framing.width, framing.height), (width, height))
+    return Framing(width, height, Field(box, framing.field.distinct))
 
 
 def _followed(framing: Framing, seen: Field, time_s: float) -> Framing:

@@ -132,10 +132,10 @@ class CountedFootage:
     def __init__(self, times):
         self.times, self.developed = times, 0
 
-    def shots(self):
+    def shots(self, slot_of):
         return (Shot(float(time), float(time), self.develop) for time in self.times)
 
-    def develop(self):
+    def develop(self, least_side):
         self.developed += 1
 
 
@@ -149,6 +149,6 @@ def test_slots_agree_with_exact_arithmetic_and_only_samples_are_developed(ticks,
     times = [Fraction(first + tick) / rate for tick in ticks]
     firsts = {math.floor(time * fps): float(time) for time in reversed(times)}
     footage = CountedFootage(times)
-    sampled = [time_s for time_s, _ in Sampling(footage, float(fps))]
+    sampled = [sample.time_s for sample in Sampling(footage, float(fps))]
     assert sampled == pytest.approx(sorted(firsts.values()), abs=1e-6)
     assert footage.developed == len(firsts)

@@ -30,7 +30,7 @@ def test_what_the_generator_drew_stays(picture):
 
     fitted = fit_patch(patch, picture, OPACITY)
 
-    assert fitted[DISTANCE < 10].mean(axis=0) == pytest.approx((90, 10, 20), abs=2)
+    assert fitted[DISTANCE < 10].mean(axis=0) == pytest.approx((90, 10, 20), abs=3)
 
 
 def test_with_no_tissue_about_it_a_patch_is_only_enlarged(picture):

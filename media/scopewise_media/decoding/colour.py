@@ -20,19 +20,28 @@ _UNSPECIFIED_MATRIX = 2
 _HDR_CURVES = (ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67)
 _SENSOR_DEPTHS = (8, 10, 12, 14, 16)
 # The default path rounds down, which darkens by a level or two and differs between processors.
-_EXACT = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
+_EXACT = Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
 
 
-def video_to_rgb(frame: av.VideoFrame, reformatter: VideoReformatter) -> Picture:
+def video_to_rgb(
+    frame: av.VideoFrame, reformatter: VideoReformatter, least_side: int | None = None
+) -> Picture:
+    """With a least side, the picture is halved for as long as its sides stay that long."""
+    width, height = frame.width, frame.height
+    while least_side and min(width, height) >= 2 * least_side:
+        width, height = width // 2, height // 2
     has_alpha = any(component.is_alpha for component in frame.format.components)
     is_hdr = frame.color_trc in _HDR_CURVES
     converted = reformatter.reformat(
         frame,
+        width,
+        height,
         format="rgba" if has_alpha else "rgb24",
         src_colorspace=_assumed_matrix(frame),
         dst_color_trc=ColorTrc.BT709 if is_hdr else None,
         dst_color_primaries=ColorPrimaries.BT709 if is_hdr else None,
-        interpolation=_EXACT,
+        interpolation=_EXACT
+        | (Interpolation.AREA if width < frame.width else Interpolation.BILINEAR),
         threads=1,
     )
     return to_rgb(np.array(converted.to_ndarray(), np.uint8))

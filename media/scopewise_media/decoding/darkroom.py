@@ -22,9 +22,11 @@ class Darkroom:
         self._codec_aspect = 1.0
         self._turn = geometry.UPRIGHT
         self._before: av.VideoFrame | None = None
-        self._reformatter = VideoReformatter()
+        self._to_rgb, self._to_rows = VideoReformatter(), VideoReformatter()
+        self.needs_every_frame = False
+        """Once fields have been met, since each is completed from the frame before it."""
 
-    def admit(self, frame: av.VideoFrame) -> Callable[[], Picture]:
+    def admit(self, frame: av.VideoFrame) -> Callable[[int | None], Picture]:
         """Note what every frame says, and put off the costly work."""
         # A matrix inside the bit stream comes with keyframes only, and holds until the next.
         if matrix := frame.side_data.get(SideDataType.DISPLAYMATRIX):
@@ -37,18 +39,22 @@ class Darkroom:
         return partial(self._develop, frame, before, aspect, self._turn)
 
     def _develop(
-        self, frame: av.VideoFrame, before: av.VideoFrame | None, aspect: float, turn: geometry.Turn
+        self,
+        frame: av.VideoFrame,
+        before: av.VideoFrame | None,
+        aspect: float,
+        turn: geometry.Turn,
+        least_side: int | None,
     ) -> Picture:
         try:
-            picture = self._progressive(frame, before)
+            picture = video_to_rgb(self._progressive(frame, before), self._to_rgb, least_side)
         except av.FFmpegError:
             raise DamageError("The frame's colours can't be converted.") from None
         return geometry.turn_upright(geometry.square_pixels(picture, aspect), turn)
 
-    def _progressive(self, frame: av.VideoFrame, before: av.VideoFrame | None) -> Picture:
+    def _progressive(self, frame: av.VideoFrame, before: av.VideoFrame | None) -> av.VideoFrame:
         parity = "auto" if frame.interlaced_frame else self._container_parity
-        if parity is None:
-            picture = video_to_rgb(frame, self._reformatter)
-            if not is_combed(picture):
-                return picture
-        return video_to_rgb(deinterlace(frame, before, parity or "tff"), self._reformatter)
+        if parity is None and not is_combed(frame, self._to_rows):
+            return frame
+        self.needs_every_frame = True
+        return deinterlace(frame, before, parity or "tff")

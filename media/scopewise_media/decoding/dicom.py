@@ -4,7 +4,7 @@ import logging
 import math
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import accumulate
@@ -78,7 +78,7 @@ class Dicom:
             is_cut=not is_whole,
         )
 
-    def shots(self) -> Iterator[Shot | Loss]:
+    def shots(self, slot_of: Callable[[float], int]) -> Iterator[Shot | Loss]:
         count = 0
         for count, spans in enumerate(self._frames(), 1):
             yield Shot(self._time_s(count - 1), self._time_s(count), partial(self._develop, spans))
@@ -99,7 +99,7 @@ class Dicom:
         for index in range(present):
             yield [Span(self._start + index * size, size)]
 
-    def _develop(self, spans: list[Span]) -> Picture:
+    def _develop(self, spans: list[Span], least_side: int | None = None) -> Picture:
         with _refusing_damage():
             if sum(span.size for span in spans) > dicom_pixels.most_frame_bytes(self._header):
                 raise ValueError("frame larger than its pixels")

@@ -54,8 +54,11 @@ def open_image(file: BinaryIO, max_pixels: int) -> Iterator[ImageFile.ImageFile]
         raise DamageError("The picture is damaged or cut short. Copy or export it again.") from None
 
 
-def decode_image(file: BinaryIO, max_pixels: int) -> Picture:
+def decode_image(file: BinaryIO, max_pixels: int, least_side: int | None = None) -> Picture:
+    """With a least side, a JPEG is decoded at the smallest scale whose sides stay that long."""
     with open_image(file, max_pixels) as image:
+        if least_side:
+            image.draft(None, (least_side, least_side))
         pixels = _deep_colour(file) if _has_deep_colour(image) else _pixels(image)
         # Both libraries turn a TIFF themselves.
         orientation = 1 if image.format == "TIFF" else _orientation(image)

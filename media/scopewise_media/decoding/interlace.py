@@ -5,8 +5,7 @@ from fractions import Fraction
 import av
 import cv2
 from av.filter import Graph
-
-from scopewise_media.frame import Picture
+from av.video.reformatter import Interpolation, VideoReformatter
 
 _COMB_RATIO = 1.15
 _FAINTEST_COMB = 1.0
@@ -15,14 +14,16 @@ FIELD_ORDERS = {2: "tff", 3: "bff", 4: "tff", 5: "bff"}
 """FFmpeg's interlaced `AVFieldOrder`s, by the field that it shows first."""
 
 
-def is_combed(picture: Picture) -> bool:
+def is_combed(frame: av.VideoFrame, reformatter: VideoReformatter) -> bool:
     """Capture cards often store interlaced video as progressive.
 
     In a true picture, a row is more like the next row than like the one after that.
     """
-    if len(picture) < 3:
+    if frame.height < 3:
         return False
-    rows = picture[:, ::4, 1].copy()
+    rows = reformatter.reformat(
+        frame, max(frame.width // 4, 1), format="gray", interpolation=Interpolation.POINT, threads=1
+    ).to_ndarray()
     next_row, row_after = (cv2.mean(cv2.absdiff(rows[:-n], rows[n:]))[0] for n in (1, 2))
     return next_row > max(_COMB_RATIO * row_after, _FAINTEST_COMB)
 

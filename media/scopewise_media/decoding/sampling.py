@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from scopewise_media import limits
 from scopewise_media.decoding.shots import DamageError, Footage, Loss, Shot
@@ -12,9 +13,15 @@ _SHORTEST_LOSS_S = 0.002
 _MOST_LOSSES_NAMED = 10
 
 
+class Sample(NamedTuple):
+    time_s: float
+    picture: Picture
+    shot: Shot
+
+
 class Sampling:
-    def __init__(self, footage: Footage, fps: float) -> None:
-        self._footage, self._fps = footage, fps
+    def __init__(self, footage: Footage, fps: float, least_side: int | None = None) -> None:
+        self._footage, self._fps, self._least_side = footage, fps, least_side
         # Just under a tick, so that a time that is exactly one tick early stays in its own slot.
         self._tolerance_s = max(0.99 * footage.tick_s, _FLOAT_ERROR_S)
         self.end_s = 0.0
@@ -22,29 +29,31 @@ class Sampling:
         self.missing: list[tuple[float, float | None]] = []
         """From and to, or to an end that is not known."""
 
-    def __iter__(self) -> Iterator[tuple[float, Picture]]:
+    def __iter__(self) -> Iterator[Sample]:
         """The first whole frame of each slot, with its time."""
         last_slot = -1
         loss: Loss | None = None
-        for shot in self._footage.shots():
+        for shot in self._footage.shots(self._slot_of):
             if isinstance(shot, Loss):
                 loss = shot
                 continue
             limits.check_duration(shot.time_s)
-            slot = math.floor((shot.time_s + self._tolerance_s) * self._fps)
-            if slot > last_slot:
+            if (slot := self._slot_of(shot.time_s)) > last_slot:
                 try:
-                    picture = shot.develop()
+                    picture = shot.develop(self._least_side)
                 except DamageError:
                     loss = Loss(self._footage.duration_s)
                     continue
                 last_slot = slot
-                yield max(round(shot.time_s, 9), slot / self._fps), picture
+                yield Sample(max(round(shot.time_s, 9), slot / self._fps), picture, shot)
             self._reach(shot, after_loss=loss is not None)
             loss = None
         if loss is not None:
             is_known = (loss.recording_end_s or 0) > self.end_s + _SHORTEST_LOSS_S
             self.missing.append((self.end_s, loss.recording_end_s if is_known else None))
+
+    def _slot_of(self, time_s: float) -> int:
+        return math.floor((time_s + self._tolerance_s) * self._fps)
 
     def _reach(self, shot: Shot, *, after_loss: bool) -> None:
         if after_loss:

@@ -14,8 +14,9 @@ class DamageError(InputError):
 class Shot(NamedTuple):
     time_s: float
     end_s: float
-    develop: Callable[[], Picture]
-    """Makes the upright RGB picture, which is costly, or raises `DamageError`."""
+    develop: Callable[[int | None], Picture]
+    """Makes the upright RGB picture, which is costly, or raises `DamageError`. Given a least side,
+    it may make a smaller picture whose sides are no shorter than that."""
 
 
 class Loss(NamedTuple):
@@ -33,4 +34,5 @@ class Footage(Protocol):
     assumed_fps: float | None
     """Set if the file states neither times nor a frame rate."""
 
-    def shots(self) -> Iterator[Shot | Loss]: ...
+    def shots(self, slot_of: Callable[[float], int]) -> Iterator[Shot | Loss]:
+        """It may leave out a shot that is neither the first in its slot nor the last of all."""

@@ -1,6 +1,6 @@
 """A video file, or the video inside a DICOM file, as timed shots."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -15,6 +15,7 @@ from scopewise_media.decoding.decoder import intact_frames
 from scopewise_media.decoding.framing import mp4_is_fragmented
 from scopewise_media.decoding.packets import Packet, Packets
 from scopewise_media.decoding.shots import Loss, Shot
+from scopewise_media.decoding.skipping import skipping
 from scopewise_media.decoding.spans import Span, open_spans
 from scopewise_media.decoding.streams import choose_stream
 
@@ -46,12 +47,19 @@ class Video:
         self.tick_s = self._tick_s if self._tick_s <= _COARSEST_ROUNDING_S else 0
         self._check_duration()
 
-    def shots(self) -> Iterator[Shot | Loss]:
+    def shots(self, slot_of: Callable[[float], int]) -> Iterator[Shot | Loss]:
+        def share_a_slot(*stamps: int) -> bool:
+            if origin is None or not stamps_are_times or darkroom.needs_every_frame:
+                return False
+            return len({slot_of((stamp - origin) * self._tick_s) for stamp in stamps}) == 1
+
+        stamps_are_times = self._format.has_times and not self._format.times_in_decoding_order
         with self._open() as (stream, packets):
             darkroom = Darkroom(stream, self._pixel_aspect)
             origin: int | None = None
             end_s, after_loss = 0.0, False
-            for frame in intact_frames(stream.codec_context, self._to_the_end(packets)):
+            needed = skipping(stream.codec_context, self._to_the_end(packets), share_a_slot)
+            for frame in intact_frames(stream.codec_context, needed):
                 if isinstance(frame, Loss):
                     after_loss = True
                     yield Loss(self._end_s(packets))

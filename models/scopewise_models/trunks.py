@@ -5,7 +5,7 @@ Token 0 sums up the picture. The rest are the cells of a square feature map, row
 
 import math
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -71,12 +71,22 @@ class PretrainedTrunk(Trunk):
         return (pictures - self.mean) / self.deviation
 
 
-class VisionTransformerTrunk(PretrainedTrunk):
-    """A ViT from `transformers`, such as DINOv2."""
+class TwoDepthTrunk(PretrainedTrunk):
+    """One of timm's ViTs. Each token joins its last state to that after a middle block."""
+
+    def __init__(self, network: nn.Module, size: int, middle: int, colours: Colours) -> None:
+        last = len(list(network.get_submodule("blocks").children())) - 1
+        self._blocks = [middle, last]
+        super().__init__(network, size, f"blocks.{last}", colours)
 
     def forward(self, pictures: Tensor) -> Tensor:
-        tokens: Tensor = self.network(self._standardised(pictures)).last_hidden_state
-        return tokens
+        network: Any = self.network
+        tokens, states = network._pos_embed(network.patch_embed(self._standardised(pictures))), []
+        for number, block in enumerate(network.blocks):
+            tokens = block(tokens)
+            if number in self._blocks:
+                states.append(_normalised(tokens))
+        return torch.cat(states, 2)
 
 
 class TimmTrunk(PretrainedTrunk):

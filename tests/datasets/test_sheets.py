@@ -52,6 +52,11 @@ def test_phases_with_start_and_end(sheet):
     assert seconds == [0, 1, 2, 3, 4, 5]
 
 
+def test_a_folder_named_by_way_of_another_gives_the_same_notes(clinic):
+    text(clinic / "cases.csv", "file,patient,phase,start\na.mp4,P1,Port in,0\na.mp4,P1,Closure,3\n")
+    assert read("surgery", clinic / "x/..").notes == read("surgery", clinic).notes
+
+
 def test_phases_with_starts_alone_in_a_workbook(clinic):
     rows = [
         ["Video", "Step", "From"],

@@ -159,6 +159,9 @@ def test_the_table_of_interval_widths_and_t_tests():
             confident=sure,
             covered=True,
             set_size=1 if sure else 2,
+            confidence=1 - piw,
+            probabilities=[1 - piw, piw],
+            unfamiliar=sure,
         )
 
     doubts = [doubt(0.1, 0.1, 0), doubt(0.3, 0.3, 0.04), doubt(0.5, 0.7, 0.05), None]
@@ -170,6 +173,11 @@ def test_the_table_of_interval_widths_and_t_tests():
     assert table.rows[0] == ["All", 66.67, 20, 70, 100, 0, 1]
     expected = {
         "piw_when_wrong": 0.5,
+        "wide_piw_share": 0,
+        "error_auc": 1,
+        "calibration_error": 0.3,
+        "unfamiliar_frames": 0.3333,
+        "baseline_accuracy": 1,
         "confident_share": 0.3333,
         "prediction_set_size": 1.6667,
         "top_5_accuracy": 0.6667,

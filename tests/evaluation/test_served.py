@@ -12,7 +12,7 @@ import pytest
 
 from scopewise import SHIPPED_BUNDLES
 from scopewise_inference.catalogue import open_analyser
-from scopewise_inference.sessions import Runtime
+from scopewise_inference.runtime import Runtime
 from scopewise_media.phantoms import ColposcopyPhantom, write_video
 from scopewise_media.recording import open_recording
 from scopewise_schemas.base import Task
@@ -82,8 +82,17 @@ def test_the_benchmark_spreads_a_snippets_score_over_its_stretch():
     assert scores[::2] == scores[1::2]
     assert len(set(scores)) > 2
     found = summarise(seen)
-    assert "false_alarms_a_minute" not in found.scores
+    assert not {"false_alarms_a_minute", "live_auc"} & found.scores.keys()
     assert "32 snippets" in render_page(found)
+
+
+def test_a_colonoscopy_is_also_scored_as_a_live_stream():
+    case = phantom("colonoscopy")
+    polyp = next(step for step, shot in enumerate(case.shots) if shot.lesion)
+    case = replace(case, shots=case.shots[max(polyp - 6, 0) : polyp + 6])
+    seen = observe(analyser("colonoscopy"), [case], "phantom")
+    assert len(seen.items[0].live_scores) == len(case.shots)
+    assert summarise(seen).scores["live_auc"] > 0.8
 
 
 def test_snippets_of_a_short_video_overlap_or_hold_its_last_frame():
@@ -102,7 +111,9 @@ def test_a_colonoscopys_pictures_are_not_kept():
         return copy
 
     shots = [Shot(step / 5, load) for step in range(100)]
-    scores = summarise(observe(model, [Case("a", "a", shots, lesion=False)], "sheet")).scores
+    scores = summarise(
+        observe(model, [Case("a", "a", shots, lesion=False)], "sheet", live=False)
+    ).scores
     assert scores["frames"] == 100
     assert max(alive) < 2 * model.config.window
 

@@ -6,7 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from scopewise_inference.ddim import Sampler
+from scopewise_inference.ddim import steps_of
 from scopewise_models.diffusion import BETA_END, BETA_START, TRAIN_STEPS, Diffusion
 from scopewise_schemas.manifest import Schedule
 
@@ -61,7 +61,10 @@ def served_ddim(estimate, noise, count):
     schedule = Schedule(
         train_steps=TRAIN_STEPS, beta_start=BETA_START, beta_end=BETA_END, steps=1, samples=1
     )
-    return list(Sampler(schedule, count).estimates(estimate, noise))[-1]
+    for step in steps_of(schedule, count):
+        clean = estimate(noise, step["step"])
+        noise = step["noisy_share"] * noise + step["clean_share"] * clean
+    return clean
 
 
 @pytest.mark.parametrize("ddim", [torch_ddim, served_ddim])

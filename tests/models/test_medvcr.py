@@ -4,10 +4,10 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from scopewise_models.adapter import AdapterConfig
+from scopewise_models.adapter import AdapterConfig, Projection
 from scopewise_models.medvcr import losses
 from scopewise_models.medvcr.generator import Condition, Generator, GeneratorConfig, Health
-from scopewise_models.medvcr.learner import Learner, LearnerConfig
+from scopewise_models.medvcr.learner import Committee, Learner, LearnerConfig
 
 
 @pytest.fixture(autouse=True)
@@ -73,6 +73,28 @@ def test_turning_the_regions_turns_the_scores():
 
     torch.testing.assert_close(scores(regions.roll(3, 1)), scores(regions).roll(3, 1))
     assert scores(regions).std(1).min() > 0
+
+
+def test_a_committee_answers_with_the_mean_of_its_members():
+    members = [Learner(5, LearnerConfig(AdapterConfig(8, 1), heads=2)).eval() for _ in range(3)]
+    tokens, regions = torch.randn(2, 17, 5), torch.randn(2, 12, 16).softmax(2)
+
+    def logits(reader):
+        frame, embeddings, *_ = reader.read_frames(tokens, regions)
+        return frame + reader.read_video(embeddings[None], torch.arange(2)[None]).by_frame[0]
+
+    torch.testing.assert_close(logits(Committee(members)), sum(map(logits, members)) / 3)
+
+
+def test_a_projection_standardises_and_centres_though_it_touches_only_its_weights():
+    projection = Projection(5, AdapterConfig(8, standardise=True, centring=0.7)).eval()
+    tokens = 3 + torch.randn(6, 17, 5) * torch.arange(1, 6)
+    projection.measure(tokens)
+
+    cells = tokens[:, 1:]
+    standard = (cells - cells.mean((0, 1))) / cells.std((0, 1))
+    expected = projection.linear(standard - 0.7 * standard.mean(1, keepdim=True))
+    torch.testing.assert_close(projection(tokens)[:, 1:], expected, atol=1e-5, rtol=0)
 
 
 def condition(reference, hole, health):

@@ -17,13 +17,9 @@ def _seed():
     torch.manual_seed(0)
 
 
-@pytest.fixture(params=["probe", "adapter"])
-def model(request):
-    encoder = (
-        ProbeEncoder(CHANNELS, PHASES)
-        if request.param == "probe"
-        else PooledEncoder(CHANNELS, AdapterConfig(4, 1))
-    )
+@pytest.fixture
+def model():
+    encoder = PooledEncoder(CHANNELS, AdapterConfig(4, 1))
     return MetaDiff(encoder, encoder.width, PHASES, CONFIG).double()
 
 
@@ -44,9 +40,21 @@ def test_frame_by_frame_equals_a_whole_window(model):
     inputs, _, memory = window(model)
     logits, last_memory = model.classify(inputs, memory)
     for frame in range(inputs.shape[1]):
-        probabilities, memory = model.step(inputs[:, frame], memory)
+        probabilities, memory = model.step(model.encoder(inputs[:, frame]), memory)
         torch.testing.assert_close(probabilities, logits[:, frame].softmax(1))
     torch.testing.assert_close(memory, last_memory)
+
+
+def test_each_probe_answers_alone_and_wherever_in_the_picture_a_thing_shows():
+    encoder = ProbeEncoder(CHANNELS, PHASES, AdapterConfig(4, 0), members=3).eval()
+    tokens, clock = torch.randn(1, TOKENS, CHANNELS), torch.rand(1, 3)
+    moved = torch.cat([tokens[:, :1], tokens[:, 1:].flip(1)], 1)
+
+    rows = encoder(tokens, clock)
+
+    assert rows.shape == (3, encoder.width)
+    assert len(rows.unique(dim=0)) == 3
+    torch.testing.assert_close(encoder(moved, clock), rows)
 
 
 def test_unlabelled_frames_have_no_loss(model):

@@ -1,7 +1,10 @@
-import functools
+import os
+from functools import cache
 
 import pytest
+from filelock import FileLock
 from rich.progress import Progress
+from torch.onnx._internal.exporter._registration import ONNXRegistry
 
 from scopewise_schemas.base import Task
 from scopewise_training.export import export
@@ -13,6 +16,9 @@ from tests.cli.conftest import scopewise
 from tests.service.harness import videos
 
 __all__ = ["scopewise", "videos"]
+
+# The exporter spends a second on the same table of operators for every graph.
+ONNXRegistry.from_torchlib = staticmethod(cache(ONNXRegistry.from_torchlib))
 
 
 def train_tiny(task, out, data="phantom", earlier=None, cache=None, **overrides):
@@ -28,13 +34,15 @@ def tiny_job(task, folder, **overrides):
 
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
-    """Gives a task's tiny run and the folder of its bundle. Each is made once."""
+    """Gives a task's tiny run and the folder of its bundle. Each is made once, for all workers."""
+    own = tmp_path_factory.getbasetemp()
+    shared = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
 
-    @functools.cache
     def make(task):
-        folder = tmp_path_factory.mktemp(task)
-        run = train_tiny(task, folder / "run")
-        export(run, folder / f"tiny-{task}")
-        return run, folder / f"tiny-{task}"
+        run, bundle = shared / f"run-{task}", shared / f"tiny-{task}"
+        with FileLock(shared / f"{task}.lock"):
+            if not bundle.exists():
+                export(train_tiny(task, run), bundle)
+        return Run.open(run), bundle
 
     return make

@@ -11,7 +11,7 @@ import torch
 from scopewise_inference.bundle import Bundle
 from scopewise_inference.catalogue import open_analyser
 from scopewise_inference.ddim import keyed_noise
-from scopewise_inference.sessions import Runtime
+from scopewise_inference.runtime import Runtime
 from scopewise_media.recording import open_recording
 from scopewise_media.stills import encode_png
 from scopewise_models.medvcr.generator import Generator, Health
@@ -24,7 +24,7 @@ from scopewise_training.medvcr import colonoscopy, mammography
 from scopewise_training.medvcr.clock import Clock, shelve_clips
 from scopewise_training.medvcr.clock_labels import OS, clock_table
 from scopewise_training.medvcr.contrast import Contrast
-from scopewise_training.medvcr.generation import patch_examples
+from scopewise_training.medvcr.generation import lenders, patch_examples
 from scopewise_training.medvcr.snippets import snippet_table
 from scopewise_training.run import Run
 from tests.training.conftest import tiny_job, train_tiny
@@ -61,16 +61,17 @@ class Bench:
             table = snippet_table(job, front, [case], 1, settings)
         else:
             table = mammography.breast_table(job, front, [case], 1)
-        contrast = Contrast.begin(job, front, table).drawn_for(table, self.generator, training=True)
+        contrast = Contrast.begin(job, front, table).drawn_by(self.generator)
         contrast.learner.eval()
         rows = table.examinations[0]
+        config = job.earlier.record.config
         if self.task == "colposcopy":
             clips = shelve_clips(job, front, [case], 1, settings)
             logits = Clock(contrast, labels, clips, settings).predict(rows[None], OS)[0][0]
         else:
             recipe = colonoscopy if self.task == "colonoscopy" else mammography
             logits = recipe.predict(contrast, rows)[0]
-        return logits.sigmoid().numpy(), table
+        return (config.scale * logits + config.shift).sigmoid().numpy(), table
 
     def serve(self, bundle):
         takes = list(self.case.takes())
@@ -166,13 +167,45 @@ def test_each_rule_moves_the_weights(task, tmp_path):
     def adapter(name, **rules):
         changes = {"rules": NO_RULES | rules, "augmentation": {"views": 2}}
         run = train_tiny(task, tmp_path / name, cache=tmp_path / "cache", **changes)
-        return run.read("learner")["adapter.project.1.weight"]
+        return run.read("learner")["adapter.project.linear.weight"]
 
     without = adapter("none")
 
     assert torch.equal(without, adapter("none again"))
     for rule in NO_RULES:
         assert (adapter(rule, **{rule: 1}) - without).abs().max() > 1e-4
+
+
+def test_a_frame_borrows_the_nearest_counterfactual_of_its_own_case():
+    shelf = SimpleNamespace(files="ab", rows_of=[torch.arange(8), torch.arange(8, 10)].__getitem__)
+    table = SimpleNamespace(shelf=shelf, views=2)
+    assert lenders(table, 2).tolist() == [0, 0, 0, 4, 4, 4, 4, 4, 8, 8]
+
+
+def test_no_member_learns_from_the_patients_that_calibrate_it(tmp_path, monkeypatch):
+    learned, answered = [], []
+    loss, answers = mammography._loss, mammography._answers
+
+    def note_loss(member, rng):
+        learned.append(frozenset(member.table.patients))
+        rows = torch.cat(member.table.examinations)
+        assert set(member.table.rows().tolist()) == set(rows.tolist())
+        return loss(member, rng)
+
+    def note_answers(member):
+        answered.append(member.table.patients)
+        assert learned[-1].isdisjoint(answered[-1])
+        return answers(member)
+
+    monkeypatch.setattr(mammography, "_loss", note_loss)
+    monkeypatch.setattr(mammography, "_answers", note_answers)
+    starter = {"counterfactuals_per_case": 1, "benign_weight": 0.2, "augmentation": {"views": 2}}
+    run = train_tiny("mammography", tmp_path / "run", members=3, **starter)
+
+    everyone = [patient for patients in answered for patient in patients]
+    assert len(everyone) == len(set(everyone)) == 6
+    assert len(set(learned)) == 3
+    assert run.has("learner-3")
 
 
 def test_weak_training_sees_no_frame_label_and_no_mask(tiny, tmp_path):

@@ -5,21 +5,28 @@ import pytest
 import torch
 from torch import nn
 
-from scopewise_models.metadiff.encoders import ProbeEncoder
+from scopewise_inference.catalogue import open_analyser
+from scopewise_inference.runtime import Runtime
+from scopewise_inference.uncertainty import sharpened
+from scopewise_models.adapter import AdapterConfig
+from scopewise_models.metadiff.encoders import DISSENT, ProbeEncoder
 from scopewise_models.metadiff.network import UNLABELLED, MetaDiff, MetaDiffConfig
+from scopewise_models.trunks import PatchTrunk
+from scopewise_schemas.options import Options
 from scopewise_training.datasets.cases import BACKGROUND, Dataset
+from scopewise_training.export import export
 from scopewise_training.front import Front
-from scopewise_training.metadiff.calibration import NEVER, confidence_threshold, conformal_threshold
 from scopewise_training.metadiff.course import Course, Lanes, MetaSet
 from scopewise_training.metadiff.frames import build_course, with_less_data
-from scopewise_training.metadiff.probe import fit_probe, with_fresh_errors
+from scopewise_training.metadiff.probe import as_read, chances, fit_probes
 from scopewise_training.metadiff.settings import MetaSettings, ProbeNoise, SurgerySettings
-from scopewise_training.metadiff.timelines import make_up_operations
+from scopewise_training.metadiff.surgery import load_metadiff
+from scopewise_training.metadiff.timelines import Viewing, make_up_operations
 from tests.training.conftest import tiny_job, train_tiny
 
 LABELS = np.array([0] * 80 + [1] * 15 + [2] * 5)
 ROWS = np.arange(100)
-COURSE = Course(torch.arange(100.0)[:, None], LABELS, ROWS, ROWS % 4, [ROWS])
+COURSE = Course(torch.arange(100.0)[:, None], LABELS, ROWS, ROWS % 4, ROWS, [ROWS])
 
 
 @pytest.fixture
@@ -104,44 +111,87 @@ def test_memory_is_carried_between_windows_and_cleared_between_operations(model,
 
 def test_made_up_operations_follow_the_label_files_with_one_patients_frames(rng):
     labels, timeline = np.tile(LABELS, 2), [2] * 50 + [0] * 200 + [1] * 50
-    operations = make_up_operations(50, [timeline], [ROWS, 100 + ROWS], labels, rng)
-    orders = {tuple(dict.fromkeys(labels[rows].tolist())) for rows in operations}
+    viewings = make_up_operations(80, [timeline], [ROWS, 100 + ROWS], labels, rng)
+    orders = {tuple(dict.fromkeys(labels[one.labelled].tolist())) for one in viewings}
     assert orders <= {(2, 0, 1), (2, 0), (2,), (0, 1), (0,), (1,)}
     assert {order[0] for order in orders} == {0, 1, 2}
-    assert all(len(set(rows // 100)) == 1 for rows in operations)
+    assert all(len(set(one.shown // 100)) == 1 for one in viewings)
 
 
-def test_the_probes_answers_for_training_come_from_probes_that_never_saw_the_patient(rng):
-    torch.manual_seed(0)
-    labels, noise = rng.integers(2, size=200), torch.randn(200, 400)
-    probe = ProbeEncoder(200, 2)
+def test_made_up_operations_have_gaps_cold_starts_and_misleading_openings(rng):
+    viewings = make_up_operations(80, [[2] * 50 + [0] * 200], [ROWS], LABELS, rng)
+    waits = [set(np.diff(one.seconds).tolist()) for one in viewings]
 
-    out_of_fold = fit_probe(probe, noise, labels, np.arange(200) // 50, strength=1)
+    assert min(set.union(*waits)) == 1
+    assert {1} in waits
+    assert max(set.union(*waits)) > 30
+    assert any(LABELS[one.labelled[0]] == 0 and one.seconds[0] == 0 for one in viewings)
+    assert any(LABELS[one.shown[0]] != LABELS[one.labelled[0]] for one in viewings)
 
-    assert (probe.linear(noise).argmax(1).numpy() == labels).mean() == 1
-    assert (out_of_fold.argmax(1).numpy() == labels).mean() < 0.62
+
+def test_the_probes_answers_for_training_come_from_probes_that_never_saw_the_patient(tmp_path, rng):
+    job = tiny_job(
+        "surgery",
+        tmp_path,
+        checkpoint_every_s=60,
+        probe_training={"steps": 60, "batch": 32, "learning_rate": 0.01},
+    )
+    layout = np.dtype([("tokens", np.float32, (2, 100))])
+    noise = [{"tokens": rng.normal(size=(2, 100))} for _ in ROWS]
+    tokens = job.shelve("", ["noise"], layout, lambda _: noise).column("tokens")
+    course = replace(COURSE, inputs=tokens, labels=rng.integers(2, size=100))
+    front = type("Plain", (nn.Identity,), {"measure": lambda *_: None})()
+    encoder = ProbeEncoder(100, 2, AdapterConfig(16, 0), members=2)
+
+    out_of_fold = fit_probes(job, front, encoder, course, [ROWS % 2 == 0, ROWS % 2 == 1])
+
+    own = encoder.probes[0](tokens[ROWS[1::2]])
+    assert (own.argmax(1).numpy() == course.labels[1::2]).mean() > 0.95
+    assert (out_of_fold.argmax(1).numpy() == course.labels).mean() < 0.65
+    torch.testing.assert_close(out_of_fold[::2], encoder.probes[0](tokens[ROWS[::2]]))
+
+
+def test_a_probe_draws_every_phase_equally_often():
+    assert np.bincount(LABELS, chances(LABELS, ROWS % 4)) == pytest.approx([1 / 3] * 3)
 
 
 def test_a_patients_errors_last_for_the_operation_and_a_frames_do_not(rng):
     real = replace(COURSE, inputs=torch.zeros(100, 3))
+    viewings = [Viewing(ROWS, ROWS, ROWS), Viewing(ROWS, ROWS[::-1], ROWS)]
 
     def read(**noise):
-        course = with_fresh_errors(real, [ROWS, ROWS[::-1]], ProbeNoise(**noise), rng)
+        course = as_read(real, viewings, ProbeNoise(**noise), rng)
         assert course.labels[course.operations[1]].tolist() == LABELS[::-1].tolist()
-        return [len(course.inputs[rows].unique(dim=0)) for rows in (*course.operations, ...)]
+        return [len(course.inputs[rows, :3].unique(dim=0)) for rows in (*course.operations, ...)]
 
     assert read(frame=0, patient=1) == [1, 1, 2]
     assert read(frame=1, patient=0) == [100, 100, 200]
 
 
-def test_the_conformal_threshold_covers_new_frames(rng):
-    threshold = conformal_threshold(rng.random(5000), 0.9)
-    assert (rng.random(5000) >= threshold).mean() == pytest.approx(0.9, abs=0.02)
-    assert conformal_threshold(rng.random(5), 0.9) == 0
+def test_the_server_follows_a_gappy_stream_as_training_did(tmp_path):
+    changes = {"encoder": "probe", "members": 2, "diffusion": False}
+    run = train_tiny("surgery", tmp_path / "run", **changes)
+    export(run, tmp_path / "bundle")
+    analyser = open_analyser(tmp_path / "bundle", Runtime("cpu"))
+    model = load_metadiff(run, PatchTrunk(32))
+    tokens, seconds = torch.randn(4, 65, 48), np.array([700, 701, 730, 1500])
 
+    def served(times_s):
+        tracker, replies = analyser.start(Options()), []
+        for frame, time_s in zip(tokens.numpy(), times_s.tolist(), strict=True):
+            replies.append(tracker.follow(frame[None], time_s))
+            state, tracker = tracker.state(), analyser.start(Options())
+            tracker.restore(state)
+        return np.array([[*reply.probabilities.values()] for reply in replies])
 
-def test_confidence_starts_where_answers_are_accurate_enough(rng):
-    confidence = rng.random(20_000)
-    right = rng.random(20_000) < confidence
-    assert confidence_threshold(confidence, right, 0.9) == pytest.approx(0.8, abs=0.03)
-    assert confidence_threshold(confidence, rng.random(20_000) < 0.3, 0.9) == NEVER
+    probes, model.encoder, members = model.encoder.probes, nn.Identity(), []
+    logits = torch.stack([probe(tokens).detach() for probe in probes])
+    for own in logits.mean(0).lerp(logits, DISSENT):
+        real = replace(COURSE, inputs=own)
+        quiet, viewing = ProbeNoise(frame=0, patient=0), Viewing(ROWS[:4], ROWS[:4], seconds)
+        inputs = as_read(real, [viewing], quiet, np.random.default_rng(0)).inputs
+        members.append(model.classify(inputs[None], model.blank_memory(1))[0][0].softmax(1))
+    expected = sharpened(sum(members).detach().numpy() / 2, run.record.config.sharpness)
+
+    np.testing.assert_allclose(served(seconds), expected, atol=1e-5)
+    assert np.abs(served(np.arange(4)) - expected).max() > 1e-4

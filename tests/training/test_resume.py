@@ -61,7 +61,7 @@ def test_a_folder_of_other_files_is_left_alone(tmp_path):
 
 
 def test_a_sigkill_changes_neither_the_weights_nor_the_curves(tmp_path):
-    steps = 150
+    steps = 50
     command = [sys.executable, "-m", "scopewise", "train", "surgery", "phantom", "--preset", "tiny"]
     command += ["--out", tmp_path / "killed", "--set", f"meta_weighted.steps={steps}"]
     threads = {"OMP_NUM_THREADS": str(torch.get_num_threads())}

@@ -12,7 +12,7 @@ from tests.training.indexes import WRITERS
 
 # Each takes the paths that the tiny preset, which other tests use, does not.
 CHANGES = {
-    "surgery": ['encoder="probe"', 'network.denoiser.target="noise"'],
+    "surgery": ['encoder="probe"', "members=2", 'network.denoiser.target="noise"'],
     "colonoscopy": ['supervision="frame"', 'generator.target="noise"'],
     "colposcopy": ['head="pooled"'],
     "mammography": ["dual=false"],

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from scopewise_media.clock import HOURS
 from scopewise_media.frame import Box, Picture, Pixel
+from scopewise_training.clutter import blurred, bordered, overlaid
 from scopewise_training.datasets.cases import Case
 from scopewise_training.settings import AugmentationSettings
 
@@ -24,6 +25,10 @@ class View:
     """Anticlockwise quarter turns."""
     gains: tuple[float, ...] = (1, 1, 1)
     gamma: float = 1
+    saturation: float = 1
+    blur: float = 0
+    clutter: float = 0
+    """As in the settings. Which pictures get them depends on their pixels alone."""
 
     @classmethod
     def all_of(cls, case: Case, settings: AugmentationSettings, count: int) -> list["View"]:
@@ -42,12 +47,28 @@ class View:
             turns=int(rng.integers(4)) if settings.turns else 0,
             gains=tuple(gains.tolist()),
             gamma=float(np.exp(settings.colour * rng.normal())),
+            saturation=float(np.exp(1.5 * settings.colour * rng.normal())),
+            blur=settings.blur,
+            clutter=settings.clutter,
         )
 
     def picture(self, picture: Picture) -> Picture:
         levels = 255 * (np.arange(256)[:, None, None] / 255) ** self.gamma * self.gains
         table = np.rint(levels).clip(0, 255).astype(np.uint8)
-        return np.asarray(cv2.LUT(self.move(picture), table), np.uint8)
+        changed = np.asarray(cv2.LUT(self.move(picture), table), np.uint8)
+        if self.saturation != 1:
+            grey = cv2.cvtColor(cv2.cvtColor(changed, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)
+            mixed = cv2.addWeighted(changed, self.saturation, grey, 1 - self.saturation, 0)
+            changed = np.asarray(mixed, np.uint8)
+        rng = np.random.default_rng(zlib.crc32(changed[::16, ::16].tobytes()))
+        for share, spoil in (
+            (self.blur, blurred),
+            (self.clutter, bordered),
+            (self.clutter, overlaid),
+        ):
+            if rng.random() < share:
+                changed = spoil(changed, rng)
+        return changed
 
     def move(self, pixels: NDArray[Pixel]) -> NDArray[Pixel]:
         (height, width), (x, y) = pixels.shape[:2], self.corner

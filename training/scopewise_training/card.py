@@ -8,8 +8,8 @@ from scopewise_training.files import write_atomically
 CARD_FILE = "README.md"
 MISUSE = """\
 - Diagnosing or treating anyone, or choosing or ruling out a biopsy. It is no medical device.
-- Other organs, operations, scopes or populations than those it was trained on. It does not
-  notice them, and will still answer.
+- Other organs, operations, scopes or populations than those it was trained on. It will still
+  answer. `unfamiliar_input` warns of many such pictures, but not of all.
 - Treating a counterfactual picture as an observation, or as a forecast."""
 
 
@@ -20,25 +20,30 @@ def write_manifest_and_card(folder: Path, manifest: Manifest) -> None:
 
 def model_card(manifest: Manifest) -> str:
     about = manifest.provenance
+    uses = [about.intended_use, manifest.shortfall, *about.caveats.values()]
     sections = {
-        "Intended use": "\n\n".join([about.intended_use, *about.caveats.values()]),
+        "Intended use": "\n\n".join(filter(None, uses)),
         "It must not be used for": MISUSE,
         "Training data": f"{about.trained_on}.",
+        "Calibration": about.calibrated_on and f"Fitted on {about.calibrated_on}.",
+        "Where it fails": about.limits.strip(),
         "Licence": about.licence,
         "Credit": about.credit,
-        "Scores on unseen patients": _scores(manifest.scores),
+        "Scores on unseen patients": _scores(manifest),
     }
     title = (
         f"# {manifest.name}\n\nA scopewise model for {manifest.task}, version {manifest.version}."
     )
-    return "\n\n".join([title, *(f"## {head}\n\n{text}" for head, text in sections.items())]) + "\n"
+    parts = (f"## {head}\n\n{text}" for head, text in sections.items() if text)
+    return "\n\n".join([title, *parts]) + "\n"
 
 
-def _scores(scores: dict[str, float]) -> str:
-    if not scores:
+def _scores(manifest: Manifest) -> str:
+    if not manifest.scores:
         return "Not measured. `scopewise evaluate BUNDLE DATA --record` writes them here."
-    rows = "\n".join(f"| `{name}` | {value:g} |" for name, value in scores.items())
-    return (
-        "Measured by `scopewise evaluate`, which runs the bundle as it is served and leaves out "
-        f"every patient used in training.\n\n| Score | Value |\n|---|---|\n{rows}"
+    ends = {name: f"{low:g} to {high:g}" for name, (low, high) in manifest.score_intervals.items()}
+    rows = "\n".join(
+        f"| `{name}` | {value:g} | {ends.get(name, '')} |"
+        for name, value in manifest.scores.items()
     )
+    return f"{manifest.score_method}\n\n| Score | Value | 95% interval |\n|---|---|---|\n{rows}"

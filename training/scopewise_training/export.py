@@ -1,20 +1,21 @@
 """From a finished run to a verified bundle."""
 
-import hashlib
 import re
 import shutil
 import tempfile
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
 import torch
-from torch import Tensor
+from torch import nn
 
 from scopewise_inference.bundle import Bundle, BundleError
 from scopewise_inference.catalogue import open_analyser
-from scopewise_inference.sessions import Runtime
+from scopewise_inference.runtime import Runtime
 from scopewise_models.diffusion import BETA_END, BETA_START, TRAIN_STEPS
 from scopewise_models.trunks import Trunk
+from scopewise_schemas.base import Schema
 from scopewise_schemas.errors import InputError
 from scopewise_schemas.manifest import (
     MANIFEST_FILE,
@@ -25,65 +26,101 @@ from scopewise_schemas.manifest import (
     Schedule,
 )
 from scopewise_training.card import write_manifest_and_card
-from scopewise_training.graphs import Extent, GraphSpec, compare, store_as_int8, to_onnx
+from scopewise_training.datasets.cases import Case
+from scopewise_training.graphs import GraphSpec, compare, serialise
+from scopewise_training.int8 import check_scores
 from scopewise_training.run import Run
 from scopewise_training.tasks import RECIPES
-from scopewise_training.trunks import int8_grid, is_stock, load_trunk
+from scopewise_training.trunks import load_trunk, round_weights, trunk_spec
+
+VERSION_FORM = "%Y.%m.%d.%H%M%S"
 
 
-def export(run: Run, out: Path, name: str | None = None) -> dict[str, float]:
-    """Write a bundle, named after its folder by default. Gives each graph's difference from torch.
+class Exported(Schema):
+    bundle: Path
+    weights: str
+    """How the trunk's are stored."""
+    difference_from_torch: dict[str, float]
+    validation_scores: dict[str, dict[str, float]]
+    """In fp32 and in int8, if they were compared."""
 
-    The bundle appears whole or not at all, and an older one in its place stays until then.
+
+def export(run: Run, out: Path, name: str | None = None, int8_on: Sequence[Case] = ()) -> Exported:
+    """Write a bundle, named after its folder by default.
+
+    Its trunk is int8 if the run was trained and validated so, or if the cases `int8_on` score as
+    well that way. The bundle appears whole or not at all, and an older one stays until then.
     """
     out = out.resolve()
     name = name or out.name
-    config = run.finished().record.config
-    assert config is not None
-    if not re.fullmatch(NAME_PATTERN, name):
-        raise InputError(
-            "A model's name has up to 64 letters, digits, dots and dashes. Use --name."
-        )
+    check_name(name, "--name")
     replaced = _graphs_in(out)
-
-    recipe = RECIPES[run.record.task]
-    settings = recipe.check(run.record.settings)
-    trunk, clip = load_trunk(run, settings.trunk), settings.trunk.clip
-    served = recipe.served(run, trunk)
-    specs = {"trunk": _trunk_spec(trunk, clip), **served.graphs}
-    rounded = {"trunk"} if is_stock(settings.trunk) else set()
-    torch.manual_seed(0)
+    settings = RECIPES[run.finished().record.task].check(run.record.settings).trunk
+    trunk, scores = load_trunk(run, settings), {}
+    if int8_on and not any(isinstance(layer, nn.Linear) for layer in trunk.modules()):
+        raise InputError("--int8 speeds up linear layers, and this trunk has none.")
+    rounded = bool(int8_on) or run.record.trained_in_int8
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out.parent, prefix=".export-") as scratch:
-        draft = Path(scratch) / name
-        draft.mkdir()
-        manifest = Manifest(
-            name=name,
-            version=datetime.now(UTC).strftime("%Y.%m.%d.%H%M%S"),
-            config=config,
-            fps=settings.fps,
-            preprocessing=Preprocessing(size=trunk.size, grid=trunk.grid, clip=clip),
-            schedule=Schedule(
-                train_steps=TRAIN_STEPS,
-                beta_start=BETA_START,
-                beta_end=BETA_END,
-                steps=served.steps,
-                samples=served.samples,
-            ),
-            graphs={
-                role: _write_graph(draft, role, s, role in rounded) for role, s in specs.items()
-            },
-            provenance=run.record.provenance,
-        )
-        write_manifest_and_card(draft, manifest)
-        differences = _verify(draft, specs)
+        plain, draft = Path(scratch, "fp32", name), Path(scratch, "draft", name)
+        if int8_on:
+            _write_bundle(plain, run, trunk, rounded=False)
+            round_weights(trunk)
+        differences = _write_bundle(draft, run, trunk, rounded=rounded)
+        if int8_on:
+            scores = check_scores(plain, draft, int8_on)
+        stale = replaced - {path.name for path in draft.iterdir()}
         out.mkdir(exist_ok=True)
         # The manifest goes last: until then, old hashes refuse the new graphs.
         for path in sorted(draft.iterdir(), key=lambda path: path.name == MANIFEST_FILE):
             shutil.move(path, out / path.name)
-    for stale in replaced - {graph.file for graph in manifest.graphs.values()}:
-        (out / stale).unlink(missing_ok=True)
-    return differences
+    for file in stale:
+        (out / file).unlink(missing_ok=True)
+    return Exported(
+        bundle=out,
+        weights="int8" if rounded else "fp32",
+        difference_from_torch=differences,
+        validation_scores=scores,
+    )
+
+
+def _write_bundle(folder: Path, run: Run, trunk: Trunk, *, rounded: bool) -> dict[str, float]:
+    """Gives each graph's difference from torch."""
+    recipe = RECIPES[run.record.task]
+    settings, served = recipe.check(run.record.settings), recipe.served(run, trunk)
+    specs = {"trunk": trunk_spec(trunk, settings.trunk.clip), **served.graphs}
+    torch.manual_seed(0)
+    folder.mkdir(parents=True)
+    assert run.record.config is not None
+    manifest = Manifest(
+        name=folder.name,
+        version=datetime.now(UTC).strftime(VERSION_FORM),
+        config=run.record.config,
+        fps=settings.fps,
+        preprocessing=Preprocessing(size=trunk.size, grid=trunk.grid, clip=settings.trunk.clip),
+        schedule=Schedule(
+            train_steps=TRAIN_STEPS,
+            beta_start=BETA_START,
+            beta_end=BETA_END,
+            steps=served.steps,
+            samples=served.samples,
+        ),
+        graphs={
+            role: _write_graph(folder, role, spec, rounded and role == "trunk")
+            for role, spec in specs.items()
+        },
+        provenance=run.record.provenance,
+        familiarity=run.record.familiarity,
+    )
+    write_manifest_and_card(folder, manifest)
+    return _verify(folder, specs)
+
+
+def check_name(name: str, flag: str) -> None:
+    if not re.fullmatch(NAME_PATTERN, name):
+        raise InputError(
+            f"A model's name has up to 64 letters, digits, dots and dashes. Use {flag}."
+        )
 
 
 def _graphs_in(out: Path) -> set[str]:
@@ -96,34 +133,15 @@ def _graphs_in(out: Path) -> set[str]:
         raise InputError("--out must be a new or empty folder, or a bundle to replace.") from error
 
 
-def _trunk_spec(trunk: Trunk, clip: int) -> GraphSpec:
-    def pictures(count: int) -> dict[str, Tensor]:
-        return {"pictures": torch.rand(count, 3, trunk.size, trunk.size)}
-
-    def read_clip(frames: Tensor) -> Tensor:
-        return trunk.read_clips(frames[None])
-
-    compute = read_clip if clip > 1 else trunk
-    return GraphSpec(trunk, compute, pictures, ["tokens"], Extent(clip, clip))
-
-
 def _write_graph(folder: Path, role: str, spec: GraphSpec, rounded: bool) -> Graph:
-    model = to_onnx(spec)
-    if rounded:
-        store_as_int8(model, int8_grid)
-    content = model.SerializeToString()
-    (folder / f"{role}.onnx").write_bytes(content)
-    return Graph(
-        file=f"{role}.onnx",
-        sha256=hashlib.sha256(content).hexdigest(),
-        inputs=spec.shapes(),
-        weights="int8" if rounded else "fp32",
-    )
+    graph, content = serialise(role, spec, rounded=rounded)
+    (folder / graph.file).write_bytes(content)
+    return graph
 
 
 def _verify(folder: Path, specs: dict[str, GraphSpec]) -> dict[str, float]:
     """Open the bundle as a server would, and compare what it runs with torch."""
-    runtime, bundle = Runtime("cpu"), Bundle.open(folder)
+    runtime, bundle = Runtime("cpu", precision="fp32"), Bundle.open(folder)
     open_analyser(folder, runtime)
     return {
         role: compare(role, spec, runtime.session(bundle, role)) for role, spec in specs.items()

@@ -1,5 +1,6 @@
 """One torch computation → one ONNX graph, compared with torch before it is accepted."""
 
+import hashlib
 import logging
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -15,7 +16,7 @@ from torch import Tensor, nn
 
 from scopewise_inference.sessions import Session
 from scopewise_schemas.errors import InputError
-from scopewise_schemas.manifest import ShapeRange
+from scopewise_schemas.manifest import Graph, ShapeRange
 
 OPSET = 18
 TOLERANCE = 2e-3
@@ -101,13 +102,36 @@ def to_onnx(spec: GraphSpec) -> onnx.ModelProto:
     return model
 
 
-def store_as_int8(model: onnx.ModelProto, grid: Callable[[Tensor], tuple[Tensor, Tensor]]) -> None:
-    """Put each MatMul's weights behind a DequantizeLinear, a form that every provider reads."""
+def serialise(role: str, spec: GraphSpec, *, rounded: bool) -> tuple[Graph, bytes]:
+    """A graph's entry in a manifest, and its file."""
+    model = to_onnx(spec)
+    if rounded:
+        store_as_int8(model)
+    content = model.SerializeToString()
+    graph = Graph(
+        file=f"{role}.onnx",
+        sha256=hashlib.sha256(content).hexdigest(),
+        inputs=spec.shapes(),
+        weights="int8" if rounded else "fp32",
+    )
+    return graph, content
+
+
+def int8_grid(weight: Tensor) -> tuple[Tensor, Tensor]:
+    """Outputs × inputs → whole numbers in ±127, and a scale for each output."""
+    scale = weight.abs().amax(1, keepdim=True).clamp_min(1e-12) / 127
+    return (weight / scale).round(), scale
+
+
+def store_as_int8(model: onnx.ModelProto) -> None:
+    """Put the weights that are rounded behind a DequantizeLinear, which every provider reads."""
     graph = model.graph
     used = {node.input[1] for node in graph.node if node.op_type == "MatMul"}
     for stored in [tensor for tensor in graph.initializer if tensor.name in used]:
-        name = stored.name
-        levels, scale = grid(torch.tensor(numpy_helper.to_array(stored)).T)
+        name, weight = stored.name, torch.tensor(numpy_helper.to_array(stored)).T
+        levels, scale = int8_grid(weight)
+        if not torch.allclose(levels, weight / scale, atol=1e-3):
+            continue
         parts: Mapping[str, np.ndarray] = {
             f"{name}.int8": levels.T.numpy().astype(np.int8),
             f"{name}.scale": scale[:, 0].numpy(),

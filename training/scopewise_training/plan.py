@@ -18,7 +18,7 @@ from scopewise_training.run import Run, RunRecord
 from scopewise_training.settings import PATCHES, Settings, merged
 from scopewise_training.tasks import RECIPES
 from scopewise_training.team import team
-from scopewise_training.trunks import is_known
+from scopewise_training.trunks import is_known, trains_in_int8
 
 UNTRAINED_TRUNK = {
     "untrained_trunk": "Part of this model's encoder has random weights. Its answers show only "
@@ -47,6 +47,8 @@ class Plan:
         found = [*self.dataset.problems, *self.split.problems(self.settings.split)]
         if self.split.train:
             found += RECIPES[self.task].problems(self.dataset, self.split, self.settings)
+        if 1 < self.settings.members > len({case.patient for case in self.split.seen}):
+            found.append("There are fewer training patients than members. Lower `members`.")
         if not is_known(self.settings.trunk.name):
             found.append("trunk.name is neither one of ours nor a model that timm knows.")
         return found
@@ -78,6 +80,7 @@ class Plan:
             data_sha256=hashlib.sha256(repr(data).encode()).hexdigest(),
             started_from=self.earlier.record.sha256 if self.earlier else None,
             processes=team().num_processes,
+            trained_in_int8=trains_in_int8(self.settings.trunk, team().device),
             provenance=self._provenance(),
         )
 
@@ -107,6 +110,7 @@ class Plan:
             intended_use=about.intended_use,
             licence=about.licence,
             credit=about.credit,
+            limits=about.limits,
             caveats=caveats,
             seen=sorted(fingerprints),
         )
@@ -132,7 +136,7 @@ def make_plan(
     if earlier:
         inherited = {} if preset else earlier.record.settings | {"split": chosen["split"]}
         # A licence binds what is derived from a model, but the data is new.
-        about = earlier.record.settings["about"] | {"trained_on": ""}
+        about = earlier.record.settings["about"] | {"trained_on": "", "limits": ""}
         chosen = merged(chosen, inherited | {"about": about})
     settings = recipe.check(merged(chosen, overrides or {}))
     seeds = range(TRAINING_SEEDS, TRAINING_SEEDS + settings.phantoms)

@@ -2,6 +2,12 @@
 
 from typing import Any
 
+STARTER_PRESET: dict[str, Any] = {
+    "split": {"validation_share": 0},
+    "augmentation": {"views": 3, "zoom": 0.75, "colour": 0.15, "blur": 0.25, "clutter": 0.3},
+}
+"""With few patients, a committee calibrates itself on all of them, and none is set aside."""
+
 PHANTOM_PRESET: dict[str, Any] = {
     "trunk": {"name": "patches", "size": 64},
     "split": {"test_share": 0, "validation_share": 0.1},

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from scopewise_models.trunks import Trunk
 from scopewise_schemas.errors import InputError, explain
-from scopewise_schemas.manifest import TaskConfig
+from scopewise_schemas.manifest import Familiarity, TaskConfig
 from scopewise_training.datasets.cases import Case, Dataset
 from scopewise_training.datasets.split import Split
 from scopewise_training.graphs import GraphSpec
@@ -23,6 +23,8 @@ class Trained:
     """What training finds out, besides weights."""
 
     config: TaskConfig
+    familiarity: Familiarity | None
+    held_out_scores: dict[str, float]
     class_counts: dict[str, int] = field(default_factory=dict)
 
 

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import safetensors.torch
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from scopewise_schemas.base import Schema, Task
 from scopewise_schemas.errors import InputError, explain
-from scopewise_schemas.manifest import Provenance, TaskConfig
+from scopewise_schemas.manifest import Familiarity, Provenance, TaskConfig
 from scopewise_training.files import write_atomically
 
 RUN_FORMAT = 1
@@ -30,13 +30,23 @@ class RunRecord(Schema):
     started_from: str | None = None
     """The `sha256` of the run that this one fine-tunes."""
     processes: int = 1
+    trained_in_int8: bool = False
+    """Whether its layers were trained and calibrated on the int8 trunk's features."""
     provenance: Provenance
     config: TaskConfig | None = None
     """Set when training has finished."""
+    familiarity: Familiarity | None = None
+    held_out_scores: dict[str, float] = Field(default_factory=dict)
+    """On the patients that calibrated it. Settings can be chosen by these, and by no test's."""
 
     @property
     def sha256(self) -> str:
         return hashlib.sha256(self.model_dump_json().encode()).hexdigest()
+
+
+def of_member(name: str, number: int) -> str:
+    """The name of a stage or checkpoint for one member of a committee, counted from 0."""
+    return f"{name}-{number + 1}" if number else name
 
 
 class _Versioned(BaseModel):
@@ -89,9 +99,9 @@ class Run:
     def save(self) -> None:
         write_atomically(self.folder / RECORD_FILE, self.record.model_dump_json(indent=2).encode())
 
-    def finish(self, config: TaskConfig, class_counts: dict[str, int]) -> None:
+    def finish(self, class_counts: dict[str, int], **found: object) -> None:
         provenance = self.record.provenance.model_copy(update={"class_counts": class_counts})
-        self.record = self.record.model_copy(update={"config": config, "provenance": provenance})
+        self.record = self.record.model_copy(update={**found, "provenance": provenance})
 
     def finished(self) -> "Run":
         if self.record.config is None:

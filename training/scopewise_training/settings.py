@@ -71,6 +71,10 @@ class AugmentationSettings(Section):
     zoom: Annotated[float, Field(gt=0, le=1)] = 0.85
     """The least share of a side that a crop keeps."""
     colour: Annotated[float, Field(ge=0)] = 0.1
+    blur: Share = 0
+    """Of changed pictures that are blurred."""
+    clutter: Share = 0
+    """Of changed pictures that get dark borders, and of those that get an inset or a banner."""
 
 
 class About(Section):
@@ -81,6 +85,8 @@ class About(Section):
     intended_use: str = "Research only. Not a medical device, and not for the care of patients."
     licence: str = "Not stated"
     credit: str = "Not stated"
+    limits: str = ""
+    """Where the model fails, for its card."""
 
 
 class Settings(Section):
@@ -90,12 +96,20 @@ class Settings(Section):
     trunk: TrunkSettings = TrunkSettings()
     split: SplitSettings = SplitSettings()
     augmentation: AugmentationSettings = AugmentationSettings()
+    members: PositiveInt = 1
+    """Of the committee. Each is trained without some patients, whose answers then calibrate it.
+    A lone member is calibrated on the validation patients."""
     about: About = About()
     phantoms: PositiveInt = 40
     """How many recordings to draw, when the data is `phantom`."""
     mixed_precision: bool = True
     """bf16 for the trunk and the generator, on a GPU or CPU that has it."""
     checkpoint_every_s: Annotated[float, Field(ge=0)] = 30
+
+    @model_validator(mode="after")
+    def _members_share_a_trunk(self) -> Self:
+        require(self.members == 1 or self.trunk.tuned == "none", "a tuned trunk has one member")
+        return self
 
 
 def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

@@ -38,7 +38,7 @@ def train(
         job = Job(run, plan.dataset, plan.split, plan.settings, cache, progress, plan.earlier)
         with _tiny_numbers_as_zero():
             trained = RECIPES[plan.task].train(job)
-        run.finish(trained.config, trained.class_counts)
+        run.finish(**vars(trained))
         if team().is_main_process:
             run.save()
     team().wait_for_everyone()

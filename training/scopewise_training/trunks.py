@@ -7,20 +7,22 @@ from torch import Tensor, nn
 
 from scopewise_models.inflation import inflated, without_time_stride
 from scopewise_models.trunks import (
-    IMAGENET,
     PatchTrunk,
     TimmTrunk,
     Trunk,
+    TwoDepthTrunk,
     VideoTrunk,
-    VisionTransformerTrunk,
 )
 from scopewise_schemas.errors import InputError
+from scopewise_training.graphs import Extent, GraphSpec, int8_grid
 from scopewise_training.run import Run
 from scopewise_training.settings import DINOV2, PATCH_OF, PATCHES, TrunkSettings
 
 I3D = "i3d:"
 FROM_TORCHVISION = {"s3d": "s3d", "r2plus1d": "r2plus1d_18"}
 KINETICS = ((0.43216, 0.394666, 0.37645), (0.22803, 0.22145, 0.216989))
+UNROUNDED = "network.blocks.0.mlp"
+"""Of DINOv2. In int8, this part alone would cause five sixths of the features' error."""
 
 
 @torch.no_grad()
@@ -43,9 +45,6 @@ def load_trunk(run: Run, settings: TrunkSettings) -> Trunk:
     trunk = build_trunk(settings.model_copy(update={"pretrained": False}) if kept else settings)
     if kept:
         run.load("trunk", trunk)
-    if isinstance(trunk, VisionTransformerTrunk):
-        # Fused attention trains faster, but exports with more operators.
-        trunk.network.set_attn_implementation("eager")  # type: ignore[operator]
     return trunk
 
 
@@ -58,18 +57,41 @@ def is_known(name: str) -> bool:
 
 
 def is_stock(settings: TrunkSettings) -> bool:
-    """Whether it is the starters' frozen DINOv2, whose weights bundles store as int8."""
+    """Whether it is the starters' frozen DINOv2, whose weights are rounded to int8."""
     return (settings.name, settings.tuned, settings.pretrained) == (DINOV2, "none", True)
+
+
+def trains_in_int8(settings: TrunkSettings, device: torch.device) -> bool:
+    """On a CPU the served trunk is twice as fast, and gives the very tokens of service."""
+    return is_stock(settings) and device.type == "cpu"
+
+
+@torch.no_grad()
+def round_weights(trunk: Trunk) -> None:
+    """Put the linear layers on int8's grid, where export recognises them."""
+    for name, layer in trunk.named_modules():
+        is_spared = isinstance(trunk, TwoDepthTrunk) and name.startswith(UNROUNDED)
+        if isinstance(layer, nn.Linear) and not is_spared:
+            layer.weight.copy_(torch.mul(*int8_grid(layer.weight)))
 
 
 def is_kept_in_run(settings: TrunkSettings) -> bool:
     return settings.name != PATCHES and not is_stock(settings)
 
 
-def int8_grid(weight: Tensor) -> tuple[Tensor, Tensor]:
-    """Outputs × inputs → whole numbers in ±127, and a scale for each output."""
-    scale = weight.abs().amax(1, keepdim=True).clamp_min(1e-12) / 127
-    return (weight / scale).round(), scale
+def trunk_spec(trunk: Trunk, clip: int = 1) -> GraphSpec:
+    def pictures(count: int) -> dict[str, Tensor]:
+        return {"pictures": torch.rand(count, 3, trunk.size, trunk.size)}
+
+    def read_clip(frames: Tensor) -> Tensor:
+        return trunk.read_clips(frames[None])
+
+    if isinstance(trunk, TwoDepthTrunk):
+        # Fused attention trains faster, but exports with more operators.
+        for block in trunk.network.get_submodule("blocks").children():
+            block.attn.fused_attn = False  # type: ignore[union-attr]
+    compute = read_clip if clip > 1 else trunk
+    return GraphSpec(trunk, compute, pictures, ["tokens"], Extent(clip, clip))
 
 
 def _build(settings: TrunkSettings) -> Trunk:
@@ -81,24 +103,12 @@ def _build(settings: TrunkSettings) -> Trunk:
 
 
 def _dinov2(settings: TrunkSettings) -> Trunk:
-    from transformers import AutoConfig, AutoModel, logging
+    from scopewise_training.dinov2 import dinov2
 
-    logging.disable_progress_bar()
-    name, size = f"facebook/{DINOV2}", settings.size
-    if settings.pretrained:
-        network = AutoModel.from_pretrained(name)
-    else:
-        network = AutoModel.from_config(AutoConfig.from_pretrained(name))
-    # Resize the positions once, so that the graph needs no bicubic Resize.
-    tokens = torch.zeros(1, 1 + (size // PATCH_OF[DINOV2]) ** 2, network.config.hidden_size)
-    positions = network.embeddings.interpolate_pos_encoding(tokens, size, size)
-    network.embeddings.position_embeddings = nn.Parameter(positions.contiguous())
-    # Rounding now trains the layers above on the weights that will be served.
-    for layer in network.modules():
-        if isinstance(layer, nn.Linear) and is_stock(settings):
-            layer.weight.copy_(torch.mul(*int8_grid(layer.weight)))
-    last_block = f"encoder.layer.{network.config.num_hidden_layers - 1}"
-    return VisionTransformerTrunk(network, size, last_block, IMAGENET)
+    trunk = dinov2(settings.size, pretrained=settings.pretrained)
+    if is_stock(settings):
+        round_weights(trunk)  # So the layers above are trained on the weights that are served.
+    return trunk
 
 
 def _timm(settings: TrunkSettings) -> Trunk:

@@ -18,6 +18,8 @@ from scopewise_models.diffusion import Diffusion, sinusoids
 from scopewise_models.medvcr.unet import GROUPS, UNet
 
 STAGES = 4
+CORRECTION = 0.2
+"""The usual size of a picture's difference from its smooth fill."""
 
 
 class Health(IntEnum):
@@ -31,7 +33,8 @@ class GeneratorConfig:
     size: int = 64
     widths: tuple[int, ...] = (32, 48, 64, 96)
     patch: int = 2
-    target: Literal["velocity", "noise"] = "velocity"
+    target: Literal["clean", "velocity", "noise"] = "velocity"
+    """`clean` predicts a correction to a smooth fill. It is softer, and learned soonest."""
     reference_blur: int = 16
     """The reference is averaged over squares of this side, or the lesion would be copied."""
     health_dropout: float = 0.1
@@ -68,10 +71,10 @@ class Generator(nn.Module):
         """Estimate the clean picture."""
         output = self._network(noisy, step, condition)
         if self.config.target == "velocity":
-            clean = self.diffusion.clean_from_velocity(noisy, output, step)
-        else:
-            clean = self.diffusion.clean_from_noise(noisy, output, step)
-        return condition.hole * clean.clamp(-1, 1) + (1 - condition.hole) * condition.reference
+            output = self.diffusion.clean_from_velocity(noisy, output, step)
+        elif self.config.target == "noise":
+            output = self.diffusion.clean_from_noise(noisy, output, step)
+        return condition.hole * output.clamp(-1, 1) + (1 - condition.hole) * condition.reference
 
     def loss(self, clean: Tensor, condition: Condition) -> Tensor:
         """Eq. 13, inside the hole."""
@@ -80,7 +83,8 @@ class Generator(nn.Module):
         condition = condition._replace(health=condition.health.masked_fill(dropped, Health.UNKNOWN))
         output = self._network(self.diffusion.add_noise(clean, noise, step), step, condition)
         velocity = self.diffusion.velocity(clean, noise, step)
-        error = (output - (velocity if self.config.target == "velocity" else noise)).square()
+        targets = {"clean": clean, "velocity": velocity, "noise": noise}
+        error = (output - targets[self.config.target]).square()
         area = condition.hole.mean((1, 2, 3)).clamp_min(1e-3)
         return ((error * condition.hole).mean((1, 2, 3)) / area).mean()
 
@@ -93,7 +97,21 @@ class Generator(nn.Module):
         coarse = F.avg_pool2d(reference, self.config.reference_blur)
         blurred = F.interpolate(coarse, size=reference.shape[2:], mode="bilinear")
         whole = hole.amin((2, 3), keepdim=True)
-        context = whole * blurred + (1 - hole) * reference
+        context = whole * blurred + (1 - whole) * _filled(reference, hole)
         vector = self.mix(sinusoids(step, self.width) + self.health(health) + self.stage(stage))
         output: Tensor = self.unet(torch.cat([noisy, context, hole], 1), vector)
-        return output
+        return context + CORRECTION * output if self.config.target == "clean" else output
+
+
+def _filled(reference: Tensor, hole: Tensor) -> Tensor:
+    """The hole in the colours of its surroundings, so that training is spent on structure."""
+    known = torch.cat([reference, torch.ones_like(hole)], 1) * (1 - hole)
+    size = reference.shape[2]
+    spread = torch.stack(
+        [
+            F.interpolate(F.avg_pool2d(known, size // cells), size, mode="bilinear") * cells**3
+            for cells in (1, 2, 4, 8)
+            if cells <= size
+        ]
+    ).sum(0)
+    return known[:, :3] + hole * spread[:, :3] / (spread[:, 3:] + 1e-6)

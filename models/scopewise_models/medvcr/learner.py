@@ -4,6 +4,7 @@ A picture is scored by region: the twelve sectors about the os, or the whole pic
 share their weights, so turning a picture turns its scores.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -24,6 +25,8 @@ class LearnerConfig:
     dropout: float = 0.1
     focus: float = 1.0
     """How far pooling leans from a region's mean towards its most suspicious cell."""
+    area_head: bool = False
+    """Find the area to redraw with a head of its own, since hours follow a lesion's outline."""
 
     def __post_init__(self) -> None:
         require_positive(self, "heads", "focus")
@@ -39,6 +42,8 @@ class FrameReading(NamedTuple):
     """Frames × regions × width: Eq. 5."""
     evidence: Tensor
     """Frames × rows × columns: the frame head's logit for each cell, before pooling."""
+    area: Tensor
+    """The same shape: whether each cell lies in a lesion. Without a head for it, the evidence."""
 
 
 class VideoReading(NamedTuple):
@@ -56,6 +61,8 @@ class Learner(nn.Module):
         self.focus, self.width = config.focus, config.adapter.width
         self.adapter = Adapter(channels, config.adapter)
         self.frame_head = nn.Conv2d(self.width, outputs, 1)
+        self.area_head = nn.Conv2d(self.width, 1, 1) if config.area_head else None
+        self.spill = nn.Parameter(torch.zeros(2))
         self.norm = nn.LayerNorm(self.width)
         self.token = nn.Parameter(0.02 * torch.randn(1, 1, self.width))
         self.transformer = nn.Sequential(
@@ -82,7 +89,9 @@ class Learner(nn.Module):
         focused = self.focus * cell_logits.flatten(2)[:, None] + log_share[:, :, None]
         attention = (self.focus * evidence.flatten(1)[:, None] + log_share).softmax(2)
         embeddings = self.norm(attention @ cells.flatten(2).transpose(1, 2))
-        return FrameReading(focused.logsumexp(3).flatten(1) / self.focus, embeddings, evidence)
+        logits = self._with_neighbours(focused.logsumexp(3) / self.focus).flatten(1)
+        area = evidence if self.area_head is None else self.area_head(cells)[:, 0]
+        return FrameReading(logits, embeddings, evidence, area)
 
     def read_video(self, embeddings: Tensor, positions: Tensor) -> VideoReading:
         """Eq. 6, region by region. `embeddings` is videos × frames × regions × width, and
@@ -94,6 +103,35 @@ class Learner(nn.Module):
         logits = self.video_head(self.transformer(sequences))
         logits = logits.unflatten(0, (videos, regions)).transpose(1, 2).flatten(2)
         return VideoReading(logits[:, 0], logits[:, 1:])
+
+    def _with_neighbours(self, logits: Tensor) -> Tensor:
+        """A lesion in the next sector, or anywhere in the picture, makes one here likelier."""
+        if logits.shape[1] == 1:
+            return logits
+        beside = (logits.roll(1, 1) + logits.roll(-1, 1)) / 2
+        near, far = (4 * self.spill).sigmoid()
+        spilled: Tensor = logits + near * beside + far * logits.mean(1, keepdim=True)
+        return spilled
+
+
+class Committee(nn.Module):
+    """Learners that were trained on different patients, served as one."""
+
+    def __init__(self, members: Sequence[Learner]) -> None:
+        super().__init__()
+        self.members, self._registered = members, nn.ModuleList(members)
+        self.width = sum(member.width for member in members)
+
+    def read_frames(self, tokens: Tensor, regions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The mean logits, all members' embeddings side by side, and the mean area."""
+        readings = [member.read_frames(tokens, regions) for member in self.members]
+        logits, embeddings, _, areas = zip(*readings, strict=True)
+        return torch.stack(logits).mean(0), torch.cat(embeddings, 2), torch.stack(areas).mean(0)
+
+    def read_video(self, embeddings: Tensor, positions: Tensor) -> VideoReading:
+        shares = zip(self.members, embeddings.chunk(len(self.members), 3), strict=True)
+        readings = [member.read_video(own, positions) for member, own in shares]
+        return VideoReading(*(torch.stack(part).mean(0) for part in zip(*readings, strict=True)))
 
 
 def dual_logits(video: Tensor, observed: Tensor, benign: Tensor) -> Tensor:

@@ -48,9 +48,9 @@ def rule_loss(
     )
 
 
-def weak_loss(snippet_logits: Tensor, has_lesion: Tensor) -> Tensor:
+def weak_loss(snippet_logits: Tensor, has_lesion: Tensor, count: int = TOP_SNIPPETS) -> Tensor:
     """Eq. 17 for one video with one label, on the mean of its highest snippet scores."""
-    top = snippet_logits.topk(min(TOP_SNIPPETS, len(snippet_logits))).values
+    top = snippet_logits.topk(min(count, len(snippet_logits))).values
     # log mean σ(±x), which stays exact where the sigmoid saturates.
     signed = torch.where(has_lesion, top, -top)
     return top.new_tensor(len(top)).log() - F.logsigmoid(signed).logsumexp(0)

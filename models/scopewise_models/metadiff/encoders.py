@@ -3,7 +3,12 @@
 import torch
 from torch import Tensor, nn
 
-from scopewise_models.adapter import Adapter, AdapterConfig
+from scopewise_models.adapter import Adapter, AdapterConfig, Projection
+
+CLOCK_SIGNALS = 3
+DISSENT = 0.5
+"""How much of a probe's difference from the committee's mean it keeps. The LSTM has learned to
+discount a lone probe's errors already, so keeping all of it would count them twice."""
 
 
 class SummaryEncoder(nn.Module):
@@ -34,25 +39,35 @@ class PooledEncoder(nn.Module):
         return embedding
 
 
-class ProbeEncoder(nn.Module):
-    """A linear classifier of single frames, whose probabilities are all that the LSTM sees.
+class Probe(nn.Module):
+    """Classifies a single frame by what shows anywhere in it, such as a clip or a bag."""
 
-    With few patients, an LSTM that sees richer features learns to recognise the patient.
-    """
-
-    def __init__(self, channels: int, phases: int) -> None:
+    def __init__(self, channels: int, phases: int, config: AdapterConfig) -> None:
         super().__init__()
-        self.width = phases
-        self.linear = nn.Linear(2 * channels, phases)
-
-    @staticmethod
-    def pool(tokens: Tensor) -> Tensor:
-        return torch.cat([tokens[:, 0], tokens[:, 1:].mean(1)], 1)
+        self.project = Projection(channels, config)
+        self.head = nn.Linear(config.width, phases)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        return self.embed(self.linear(self.pool(tokens)))
+        logits: Tensor = self.head(self.project(tokens)[:, 1:].amax(1))
+        return logits
+
+
+class ProbeEncoder(nn.Module):
+    """Probes that were fitted on different patients. Each one's probabilities and the time are
+    all that an LSTM sees, since with few patients it would learn to recognise richer features."""
+
+    def __init__(self, channels: int, phases: int, config: AdapterConfig, members: int) -> None:
+        super().__init__()
+        self.width = phases + CLOCK_SIGNALS
+        self.probes = nn.ModuleList(Probe(channels, phases, config) for _ in range(members))
+
+    def forward(self, tokens: Tensor, clock: Tensor) -> Tensor:
+        """One frame → a row for each probe."""
+        logits = torch.cat([probe(tokens) for probe in self.probes])
+        logits = logits.mean(0) + DISSENT * (logits - logits.mean(0))
+        return self.embed(logits, clock.expand(len(self.probes), -1))
 
     @staticmethod
-    def embed(logits: Tensor) -> Tensor:
+    def embed(logits: Tensor, clock: Tensor) -> Tensor:
         """The root keeps the runners-up visible, without the outliers of a logarithm."""
-        return 2 * (logits.log_softmax(1) / 2).exp()
+        return torch.cat([4 * (logits.log_softmax(1) / 2).exp() - 1, clock], 1)

@@ -67,12 +67,12 @@ class MetaDiff(nn.Module):
             features, state = self.lstm(embeddings, (hidden, cell))
         return self.classifier(features), torch.stack(state).permute(2, 0, 1, 3)
 
-    def step(self, tokens: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
-        """One frame of each operation, as it is served: z and the next memory.
+    def step(self, features: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        """One encoded frame of each operation, as it is served: z and the next memory.
 
         The LSTM is spelled out, because nn.LSTM would be exported as a loop.
         """
-        features, layers = self.encoder(tokens), []
+        layers = []
         for layer in range(self.lstm.num_layers):
             hidden, cell = memory[:, 0, layer], memory[:, 1, layer]
             gates = self._gates(features, f"ih_l{layer}") + self._gates(hidden, f"hh_l{layer}")

@@ -19,7 +19,8 @@ _LITTER = (".", "~$", "__MACOSX")
 
 class Folder:
     def __init__(self, root: Path) -> None:
-        self.root = root.absolute()
+        # Paths are compared, so none may hold "..". Otherwise a link keeps its own name.
+        self.root = root.resolve() if ".." in root.parts else root.absolute()
 
     def matching(self, ending: str) -> list[tuple[re.Match[str], Path]]:
         """The files whose path ends in this pattern, in any letter case, in order of name."""

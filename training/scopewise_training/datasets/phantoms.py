@@ -19,6 +19,7 @@ from scopewise_training.datasets.cases import Case, Dataset, Shot
 TRAINING_SEEDS = 1_000_000
 """The first seed to train on. It is far from those that people type."""
 EVALUATION_SEEDS = 2_000_000
+CALIBRATION_SEEDS = 3_000_000
 SYNTHETIC_ONLY = {
     "phantom_model": "This model was trained on synthetic recordings. It says nothing about "
     "real tissue."

@@ -78,6 +78,14 @@ def split_cases(cases: list[Case], settings: SplitSettings) -> Split:
     return Split(**sides)
 
 
+def held_out_groups(split: Split, members: int) -> list[set[str]]:
+    """For each member of a committee, the patients that it must not learn from."""
+    if members == 1:
+        return [{case.patient for case in split.validation}]
+    settings = (SplitSettings(folds=members, fold=n + 1) for n in range(members))
+    return [{case.patient for case in split_cases(split.seen, one).test} for one in settings]
+
+
 def _rounded(share: float, patients: list[str]) -> int:
     return int(share * len(patients) + 0.5)
 

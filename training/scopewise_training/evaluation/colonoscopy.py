@@ -5,24 +5,29 @@ from typing import NamedTuple
 
 import numpy as np
 
+from scopewise_inference import polyp_tracker
 from scopewise_inference.analyser import Analyser
+from scopewise_inference.colonoscopy import ColonoscopyAnalyser
 from scopewise_schemas.options import Options
 from scopewise_schemas.results import ColonoscopyResult, Episode
 from scopewise_training.datasets.cases import Case, Shot
 from scopewise_training.evaluation.bootstrap import Bootstrap, Flags, Values, defined_mean
 from scopewise_training.evaluation.observations import Colonoscopy, Observations
 from scopewise_training.evaluation.ranking import Ranking
-from scopewise_training.evaluation.replay import Replay, pseudonym
+from scopewise_training.evaluation.reliability import add_reliability
+from scopewise_training.evaluation.replay import Replay, pseudonym, warns_of_unfamiliar
 from scopewise_training.evaluation.report import Curves, Findings, Trace, Traces
 from scopewise_training.evaluation.runs import ends_s, runs
 
 HEADLINE = {
     "auc": "AUC",
+    "live_auc": "AUC of a live stream",
     "auc_inside_positive_videos": "AUC inside positive videos",
     "average_precision": "Average precision",
     "episodes_found": "Episodes found",
     "false_alarms_a_minute": "False alarms a minute",
 }
+BASELINES = {"auc": ("baseline_auc", "AUC")}
 MOST_TRACES = 12
 BENCHMARK_NOTE = (
     "Each video was read as 32 snippets, as in the papers' benchmark, and not as it is served. "
@@ -37,7 +42,17 @@ def observe(analyser: Analyser, case: Case, options: Options) -> Iterator[Colono
     scores = {frame.time_s: frame.score for frame in result.frames}
     times_s = [shot.time_s for shot in replay.shots]
     episodes = _episode_numbers(times_s, result.episodes)
-    yield from labelled(case, replay.shots, replay.fps, list(map(scores.get, times_s)), episodes)
+    for video in labelled(case, replay.shots, replay.fps, list(map(scores.get, times_s)), episodes):
+        yield video.model_copy(update={"unfamiliar": warns_of_unfamiliar(result.warnings)})
+
+
+def observe_also_live(
+    analyser: ColonoscopyAnalyser, case: Case, options: Options
+) -> Iterator[Colonoscopy]:
+    for video in observe(analyser, case, options):
+        answers = polyp_tracker.replay(analyser, Replay.of(case, video.fps), options)
+        scores = [None if isinstance(answer, str) else answer.score for answer in answers]
+        yield video.model_copy(update={"live_scores": scores})
 
 
 def labelled(
@@ -81,18 +96,24 @@ def score(observations: Observations, bootstrap: Bootstrap) -> Findings:
     positive = [bool(video.has_polyp) for video in videos]
     everywhere = Ranking(truth, scores)
     inside = Ranking(_only(truth, positive), _only(scores, positive))
+    mixed = [bool(row.any() and not row.all()) for row in truth]
+    both = Ranking(_only(truth, mixed), _only(scores, mixed))
     areas = everywhere.areas(bootstrap.weights)
     found = Findings(
         counts={"videos": len(videos), "frames": sum(map(len, truth))},
         scores={
             "not_assessed_share": bootstrap.pooled_mean([np.isnan(row) for row in raw]),
             "auc": areas.auc,
+            **_live_auc(videos, truth, bootstrap),
             "auc_inside_positive_videos": inside.areas(bootstrap.weights).auc,
+            "auc_in_mixed_videos": both.areas(bootstrap.weights).auc,
+            "baseline_auc": everywhere.constant_auc(bootstrap.weights),
             "average_precision": areas.average_precision,
             "trapezoid_average_precision": areas.trapezoid_precision,
             "video_auc": _whole_videos(videos).areas(bootstrap.weights).auc,
         },
     )
+    add_reliability(found, truth, raw, bootstrap)
     if observations.benchmark:
         found.notes.append(BENCHMARK_NOTE)
     else:
@@ -115,6 +136,15 @@ def score(observations: Observations, bootstrap: Bootstrap) -> Findings:
         _traces(videos, bootstrap),
     ]
     return found
+
+
+def _live_auc(
+    videos: Sequence[Colonoscopy], truth: Sequence[Flags], bootstrap: Bootstrap
+) -> dict[str, Values]:
+    if not all(video.live_scores for video in videos):
+        return {}
+    live = [np.nan_to_num(np.array(video.live_scores, float)[_known(video)]) for video in videos]
+    return {"live_auc": Ranking(truth, live).areas(bootstrap.weights).auc}
 
 
 def _known(video: Colonoscopy) -> Flags:

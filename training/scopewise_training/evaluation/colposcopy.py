@@ -15,7 +15,8 @@ from scopewise_training.datasets.cervices import marked_hours
 from scopewise_training.evaluation.bootstrap import Bootstrap, Flags, Values, defined_mean
 from scopewise_training.evaluation.observations import Cervix, Dialled, Observations
 from scopewise_training.evaluation.ranking import Ranking
-from scopewise_training.evaluation.replay import Replay, pseudonym
+from scopewise_training.evaluation.reliability import add_reliability
+from scopewise_training.evaluation.replay import Replay, pseudonym, warns_of_unfamiliar
 from scopewise_training.evaluation.report import Bars, Cell, Curves, Findings, Table, percent
 
 HEADLINE = {
@@ -25,6 +26,10 @@ HEADLINE = {
     "accuracy": "Exact sets",
     "recall_at_1": "Recall@1",
     "hours_predicted": "Hours predicted",
+}
+BASELINES = {
+    "hour_auc": ("baseline_hour_auc", "AUC over hours"),
+    "biopsy_precision": ("biopsy_baseline_precision", "precision of biopsy hours"),
 }
 MIDDLE = (0.5, 0.5)
 CLOCK = np.arange(1, HOURS + 1)
@@ -97,6 +102,7 @@ def _cervix(
     total = counts.get("all")
     return Cervix(
         patient=pseudonym(case.patient),
+        unfamiliar=warns_of_unfamiliar(result.warnings),
         is_exam=case.hours is not None,
         hours=_dialled(result, truth),
         threshold=analyser.config.threshold,
@@ -124,7 +130,7 @@ def score(observations: Observations, bootstrap: Bootstrap) -> Findings:
     hours, middles = [item.hours for item in items], [item.about_the_middle for item in items]
     model, baseline = _ranking(hours), Ranking(list(truth), list(shares))
     exams = sum(item.is_exam for item in items)
-    return Findings(
+    found = Findings(
         counts={name: n for name, n in (("pictures", len(items) - exams), ("exams", exams)) if n},
         scores={
             "not_assessed_share": bootstrap.mean(~assessed),
@@ -148,6 +154,8 @@ def score(observations: Observations, bootstrap: Bootstrap) -> Findings:
         ],
         notes=[] if all(item.training_shares for item in items) else [OWN_BASELINE_NOTE],
     )
+    add_reliability(found, list(truth), list(probabilities), bootstrap)
+    return found
 
 
 def _set_scores(

@@ -12,10 +12,13 @@ from scopewise_training.datasets.cases import Case
 from scopewise_training.evaluation.bootstrap import Bootstrap
 from scopewise_training.evaluation.observations import Breast, Observations
 from scopewise_training.evaluation.ranking import Ranking
-from scopewise_training.evaluation.replay import Replay, pseudonym
+from scopewise_training.evaluation.reliability import add_reliability
+from scopewise_training.evaluation.replay import Replay, pseudonym, warns_of_unfamiliar
 from scopewise_training.evaluation.report import Curves, Findings
 
 HEADLINE = {"auc": "AUC", "sensitivity": "Sensitivity", "specificity": "Specificity"}
+
+BASELINES = {"auc": ("baseline_auc", "AUC")}
 
 
 def observe(analyser: Analyser, case: Case, options: Options) -> Iterator[Breast]:
@@ -32,6 +35,7 @@ def observe(analyser: Analyser, case: Case, options: Options) -> Iterator[Breast
                 lesion=shot.lesion,
                 probability=probabilities.get(shot.side),
                 threshold=config.threshold,
+                unfamiliar=warns_of_unfamiliar(result.warnings),
             )
 
 
@@ -42,13 +46,16 @@ def score(observations: Observations, bootstrap: Bootstrap) -> Findings:
     raw = np.array([breast.probability for breast in breasts], float)
     flagged = raw >= np.array([breast.threshold for breast in breasts])
     ranking = Ranking(list(lesion[:, None]), list(np.nan_to_num(raw)[:, None]))
-    return Findings(
+    found = Findings(
         counts={"breasts": len(breasts)},
         scores={
             "not_assessed_share": bootstrap.mean(np.isnan(raw)),
             "auc": ranking.areas(bootstrap.weights).auc,
+            "baseline_auc": ranking.constant_auc(bootstrap.weights),
             "sensitivity": bootstrap.ratio(flagged & lesion, lesion),
             "specificity": bootstrap.ratio(~flagged & ~lesion, ~lesion),
         },
         plots=[Curves(title="ROC curve", lines=[ranking.roc("Each breast")])],
     )
+    add_reliability(found, list(lesion[:, None]), list(raw[:, None]), bootstrap)
+    return found

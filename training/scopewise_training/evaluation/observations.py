@@ -13,6 +13,8 @@ from scopewise_schemas.errors import InputError
 class Observed(Schema):
     patient: str
     """Tells patients apart without naming them."""
+    unfamiliar: bool | None = None
+    """Whether the result warned of unfamiliar input. None if only labels are known."""
 
 
 class Doubt(Schema):
@@ -25,6 +27,10 @@ class Doubt(Schema):
     confident: bool
     covered: bool
     set_size: int
+    confidence: float
+    """The probability of the phase that was said."""
+    probabilities: list[float]
+    unfamiliar: bool
 
 
 class Operation(Observed):
@@ -39,6 +45,8 @@ class Operation(Observed):
     segment_ranks: list[int | None] = Field(default_factory=list)
     """The same for each true segment, by its mean probabilities. Background has none."""
     doubts: list[Doubt | None] = Field(default_factory=list)
+    cold_starts: list[tuple[str, str]] = Field(default_factory=list)
+    """The true and the said phase in each early frame of streams that began at random times."""
 
 
 class Colonoscopy(Observed):
@@ -51,6 +59,8 @@ class Colonoscopy(Observed):
     scores: list[float | None]
     episodes: list[int | None] = Field(default_factory=list)
     """The number of the reported episode that holds the frame. Empty in the benchmark."""
+    live_scores: list[float | None] = Field(default_factory=list)
+    """What a stream of the same frames is answered. Empty if that was not run."""
     is_stills: bool = False
     fps: float
 

@@ -47,7 +47,7 @@ def draw_svg(plot: Plot) -> bytes:
 def _curves(plot: Curves) -> Figure:
     figure = Figure((4.6, 4))
     axes = figure.subplots()
-    axes.plot((0, 1), plot.chance, color=GREY, linestyle=":", label="Chance")
+    axes.plot((0, 1), plot.chance, color=GREY, linestyle=":", label=plot.guide)
     for line, colour, style in zip(plot.lines, COLOURS, cycle(("-", "--"))):
         if line.x:
             axes.plot(line.x, line.y, style, color=colour, label=line.label)

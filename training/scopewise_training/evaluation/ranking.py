@@ -44,6 +44,10 @@ class Ranking:
     def auc(self) -> float:
         return self._areas(self._once)[0]
 
+    def constant_auc(self, weights: Values) -> Values:
+        """Of giving every item one score: a half, where there is anything to rank."""
+        return np.full(len(weights), np.nan if np.isnan(self.auc()) else 0.5)
+
     def roc(self, label: str) -> Line:
         false_rate, recall, _ = self._curves(self._once)
         return _line(label, false_rate, recall)

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
+from scopewise_inference.familiarity import UNFAMILIAR
 from scopewise_media.frame import Frame, Picture
 from scopewise_schemas.base import Side
 from scopewise_schemas.results import Input, Notice
@@ -35,7 +36,7 @@ class Replay:
         duration_s = self.shots[-1].time_s + 1 / self.fps if self.shots else 0
         return Input(duration_s=duration_s, frames_read=len(self.shots), partial=False)
 
-    def frames(self, fps: float) -> Iterator[Frame]:
+    def frames(self, fps: float, least_side: int | None = None) -> Iterator[Frame]:
         return (take.frame for take in self._read())
 
     def pictures(self, fps: float) -> Iterator[tuple[float, Picture]]:
@@ -46,6 +47,10 @@ class Replay:
         for take in self.takes:
             self.shots.append(take.shot)
             yield take
+
+
+def warns_of_unfamiliar(warnings: Iterable[Notice]) -> bool:
+    return any(warning.code == UNFAMILIAR for warning in warnings)
 
 
 def pseudonym(patient: str) -> str:

@@ -42,6 +42,8 @@ class Curves(Figure):
     lines: list[Line]
     chance: tuple[float, float] = (0, 1)
     """The height of a guess's line, at the left and at the right."""
+    guide: str = "Chance"
+    """That line's name."""
 
 
 class Bars(Figure):

@@ -1,20 +1,23 @@
 """Streams an operation through the tracker, and notes each labelled frame's answer."""
 
+import zlib
 from collections.abc import Iterator
 
 import numpy as np
 
+from scopewise_inference.familiarity import Strangers
+from scopewise_inference.sessions import Floats
 from scopewise_inference.surgery import SurgeryAnalyser
 from scopewise_schemas.errors import InputError
 from scopewise_schemas.options import Options
 from scopewise_schemas.results import Phase
-from scopewise_training.datasets.cases import BACKGROUND, Case
+from scopewise_training.datasets.cases import BACKGROUND, Case, Take
 from scopewise_training.evaluation.observations import Doubt, Operation
 from scopewise_training.evaluation.phases.findings import score_phases as score
 from scopewise_training.evaluation.phases.ranks import UNKNOWN, frame_ranks, segment_ranks
-from scopewise_training.evaluation.replay import pseudonym
+from scopewise_training.evaluation.replay import pseudonym, warns_of_unfamiliar
 
-__all__ = ["HEADLINE", "observe", "score"]
+__all__ = ["BASELINES", "HEADLINE", "observe", "score"]
 
 HEADLINE = {
     "video_accuracy": "Accuracy, by video",
@@ -23,7 +26,10 @@ HEADLINE = {
     "jaccard": "Jaccard",
     "edit": "Edit score",
 }
+BASELINES = {"accuracy": ("baseline_accuracy", "accuracy")}
 MOST_NAMED = 8
+COLD_STEPS = 30
+MOST_COLD_STARTS = 16
 
 
 def observe(analyser: SurgeryAnalyser, case: Case, options: Options) -> Iterator[Operation]:
@@ -36,13 +42,23 @@ def observe(analyser: SurgeryAnalyser, case: Case, options: Options) -> Iterator
         )
     if not labels:
         return
-    tracker = analyser.start(options)
+    tracker, cold, strangers = (
+        analyser.start(options),
+        _ColdStarts(analyser, case, options),
+        Strangers(),
+    )
     times_s, truth, predicted, doubts, rows = [], [], [], [], []
     for take in case.takes():
         # A frame without a label is not scored, but the model still sees it.
-        reply = tracker.assess(take.frame)
+        answer = None
+        if take.frame.fault:
+            tracker.assess(take.frame)
+        else:
+            tokens = analyser.encode(take.frame.picture)
+            answer = tracker.follow(tokens, take.frame.time_s)
+            cold.follow(tokens, take)
+            strangers.count(warns_of_unfamiliar(answer.warnings))
         if take.shot.phase:
-            answer = reply if isinstance(reply, Phase) else None
             times_s.append(take.shot.time_s)
             truth.append(take.shot.phase)
             predicted.append(answer.phase if answer else None)
@@ -61,7 +77,29 @@ def observe(analyser: SurgeryAnalyser, case: Case, options: Options) -> Iterator
         ranks=frame_ranks(numbered, probabilities),
         segment_ranks=segment_ranks(numbered, probabilities, times_s, background),
         doubts=doubts,
+        cold_starts=cold.answers,
+        unfamiliar=bool(strangers.notices()),
     )
+
+
+class _ColdStarts:
+    """Streams that begin at random frames, at a time of 0, and follow the operation for a while."""
+
+    def __init__(self, analyser: SurgeryAnalyser, case: Case, options: Options) -> None:
+        steps = len(case.shots)
+        count = min(-(-steps // COLD_STEPS), MOST_COLD_STARTS)
+        rng = np.random.default_rng(zlib.crc32(case.fingerprint.encode()))
+        self._streams = [
+            (first, case.shots[first].time_s, analyser.start(options))
+            for first in rng.integers(steps, size=count).tolist()
+        ]
+        self.answers: list[tuple[str, str]] = []
+
+    def follow(self, tokens: Floats, take: Take) -> None:
+        for first, start_s, tracker in self._streams:
+            if first <= take.step < first + COLD_STEPS:
+                said = tracker.follow(tokens, max(take.frame.time_s - start_s, 0)).phase
+                self.answers += [(take.shot.phase, said)] if take.shot.phase else []
 
 
 def _doubt(answer: Phase, truth: str) -> Doubt:
@@ -72,6 +110,9 @@ def _doubt(answer: Phase, truth: str) -> Doubt:
         confident=answer.confident,
         covered=truth in answer.prediction_set,
         set_size=len(answer.prediction_set),
+        confidence=answer.probabilities[answer.phase],
+        probabilities=list(answer.probabilities.values()),
+        unfamiliar=warns_of_unfamiliar(answer.warnings),
     )
 
 

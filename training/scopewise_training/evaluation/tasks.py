@@ -11,7 +11,7 @@ from scopewise_schemas.errors import InputError
 from scopewise_schemas.options import Options
 from scopewise_training.datasets.cases import Case
 from scopewise_training.evaluation import colonoscopy, colposcopy, mammography, snippets, surgery
-from scopewise_training.evaluation.bootstrap import Bootstrap
+from scopewise_training.evaluation.bootstrap import Bootstrap, Values
 from scopewise_training.evaluation.observations import Observation, Observations
 from scopewise_training.evaluation.report import Findings, Report
 
@@ -26,15 +26,28 @@ class Method(NamedTuple):
     observe: Observer
     score: Callable[[Observations, Bootstrap], Findings]
     headline: dict[str, str]
+    baselines: dict[str, tuple[str, str]]
+    """For a score, that of the commonest answer, and its name in words."""
     observe_benchmark: Observer | None = None
+    observe_also_live: Observer | None = None
+    """For a task whose stream answers otherwise than its upload."""
 
 
 METHODS = {
-    Task.SURGERY: Method(surgery.observe, surgery.score, surgery.HEADLINE),
-    Task.COLPOSCOPY: Method(colposcopy.observe, colposcopy.score, colposcopy.HEADLINE),
-    Task.MAMMOGRAPHY: Method(mammography.observe, mammography.score, mammography.HEADLINE),
+    Task.SURGERY: Method(surgery.observe, surgery.score, surgery.HEADLINE, surgery.BASELINES),
+    Task.COLPOSCOPY: Method(
+        colposcopy.observe, colposcopy.score, colposcopy.HEADLINE, colposcopy.BASELINES
+    ),
+    Task.MAMMOGRAPHY: Method(
+        mammography.observe, mammography.score, mammography.HEADLINE, mammography.BASELINES
+    ),
     Task.COLONOSCOPY: Method(
-        colonoscopy.observe, colonoscopy.score, colonoscopy.HEADLINE, snippets.observe
+        colonoscopy.observe,
+        colonoscopy.score,
+        colonoscopy.HEADLINE,
+        colonoscopy.BASELINES,
+        snippets.observe,
+        colonoscopy.observe_also_live,
     ),
 }
 
@@ -46,11 +59,13 @@ def observe(
     options: Options = Options(),  # noqa: B008 (it is frozen)
     *,
     benchmark: bool = False,
+    live: bool = True,
 ) -> Observations:
     """Runs the analyser on every case. `benchmark` reads a colonoscopy as the papers do."""
     manifest = analyser.manifest
     method = METHODS[manifest.task]
-    observer = method.observe_benchmark if benchmark else method.observe
+    served = (method.observe_also_live if live else None) or method.observe
+    observer = method.observe_benchmark if benchmark else served
     if observer is None:
         raise InputError(f"There is no benchmark protocol for {manifest.task}.")
     if foreign := options.model_dump(exclude_defaults=True).keys() - SAMPLING_OPTIONS:
@@ -78,6 +93,7 @@ def summarise(observations: Observations) -> Report:
     method = METHODS[observations.task]
     bootstrap = Bootstrap([item.patient for item in observations.items])
     found = method.score(observations, bootstrap)
+    found.scores |= _unfamiliar_scores(observations, bootstrap)
     defined = {name: score for name, score in found.scores.items() if np.isfinite(score[0])}
     intervals = {name: bootstrap.interval(score) for name, score in defined.items()}
     return Report(
@@ -101,3 +117,17 @@ def summarise(observations: Observations) -> Report:
         tables=found.tables,
         plots=found.plots,
     )
+
+
+def _unfamiliar_scores(observations: Observations, bootstrap: Bootstrap) -> dict[str, Values]:
+    """The share of results that warn of it, and of patients with any such result."""
+    warned, patient_of = (
+        np.array([i.unfamiliar for i in observations.items], float),
+        bootstrap.patient_of,
+    )
+    weights = 1 / np.bincount(patient_of)[patient_of]
+    any_warned = np.sign(np.bincount(patient_of, warned))[patient_of]
+    return {
+        "unfamiliar_results": bootstrap.mean(warned),
+        "unfamiliar_patients": bootstrap.ratio(any_warned * weights, weights),
+    }

@@ -1,13 +1,13 @@
 """Trains, exports and evaluates. Each step leaves files, so a repeated command goes on."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from rich.progress import Progress
 
 from scopewise_inference.catalogue import open_analyser
-from scopewise_inference.sessions import Device, Runtime
+from scopewise_inference.runtime import Runtime
 from scopewise_schemas.manifest import MANIFEST_FILE
 from scopewise_schemas.options import Options
 from scopewise_training.evaluation import Observations, observe, unseen_cases
@@ -27,8 +27,8 @@ class Bench:
 
     cache: Path
     progress: Progress
-    device: Device = "auto"
-    """Of the runtime that evaluates."""
+    runtime: Runtime = field(default_factory=Runtime)
+    """It evaluates."""
     benchmark: bool = False
 
     def try_out(
@@ -47,7 +47,7 @@ class Bench:
     def _observe(self, plan: Plan, run: Run, bundle: Path, options: Options) -> Observations:
         if not (bundle / MANIFEST_FILE).exists():
             export(run, bundle, f"{plan.task}-{bundle.parent.name}")
-        analyser = open_analyser(bundle, Runtime(self.device))
+        analyser = open_analyser(bundle, self.runtime)
         # A run that was fine-tuned from another may have met a test patient there.
         seen_before = plan.earlier is not None
         cases = unseen_cases(analyser.manifest, plan.split.test) if seen_before else plan.split.test

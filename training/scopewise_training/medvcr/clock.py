@@ -9,7 +9,10 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from scopewise_inference.clips import overlapping_clips
+from scopewise_models.medvcr.learner import FrameReading
+from scopewise_schemas.errors import InputError
 from scopewise_training.augmentation import View
+from scopewise_training.calibration.lesions import Answers
 from scopewise_training.datasets.cases import Case
 from scopewise_training.fitting import Terms
 from scopewise_training.front import Front
@@ -51,8 +54,8 @@ class Clock:
 
     def predict(
         self, frames: Tensor, about: int, rng: np.random.Generator | None = None
-    ) -> tuple[Tensor, Tensor]:
-        """Eq. 12's logits, and the keyframes' evidence. Each row of `frames` is one examination,
+    ) -> tuple[Tensor, FrameReading]:
+        """Eq. 12's logits, and the keyframes' reading. Each row of `frames` is one examination,
         with its keyframe first."""
         frames = frames if self.clips is None else frames[:, :1]
         contrast, rows, keys = self.contrast, frames.flatten(), frames[:, 0]
@@ -60,15 +63,16 @@ class Clock:
         if self.settings.head == "sectors":
             regions = self.labels.sectors(rows, about, contrast.front.grid, rng)
             key_regions = regions.unflatten(0, frames.shape)[:, 0]
-        logits, embeddings, evidence = (
-            part.unflatten(0, frames.shape) for part in contrast.read(rows, regions)
+        every = FrameReading(
+            *(part.unflatten(0, frames.shape) for part in contrast.read(rows, regions))
         )
+        key = FrameReading(*(part[:, 0] for part in every))
         if self.clips is None:
-            stages = contrast.table.stage[frames].to(logits.device)
-            video = contrast.learner.read_video(embeddings, stages).overall
+            stages = contrast.table.stage[frames].to(key.logits.device)
+            video = contrast.learner.read_video(every.embeddings, stages).overall
         else:
             video = torch.cat(list(self._read_clips(self.clips, keys, key_regions)))
-        return contrast.logits(video, logits[:, 0], keys, key_regions), evidence[:, 0]
+        return contrast.logits(video, key.logits, keys, key_regions), key
 
     def loss(self, rng: np.random.Generator) -> Terms:
         settings, contrast = self.settings, self.contrast
@@ -77,21 +81,23 @@ class Clock:
         # The pooled head is not told the centre, so it must learn one meaning of the hours.
         moved = rng.random() < MIDDLE_SHARE and settings.head == "sectors"
         about, keys = MIDDLE if moved else OS, frames[:, 0]
-        logits, evidence = self.predict(frames[:, :length], about, rng)
+        logits, reading = self.predict(frames[:, :length], about, rng)
         truth, references = self.labels.hours[keys, about], contrast.table.reference[keys]
+        earlier = references.where(references != keys, frames[:, 1])
+        paired = settings.rule_batch
         return {
             "labels": F.binary_cross_entropy_with_logits(logits, truth.to(logits)),
-            "evidence": contrast.evidence_loss(keys, evidence),
-            "rules": contrast.rules(keys, references.where(references != keys, frames[:, 1])),
+            "evidence": contrast.evidence_loss(keys, reading),
+            "rules": contrast.rules(keys[:paired], earlier[:paired]),
         }
 
-    @torch.no_grad()
-    def answers(self) -> tuple[Tensor, Tensor]:
-        """The truth and the probabilities of each keyframe on its own."""
-        keys = self.contrast.table.learned.nonzero()
-        batches = keys.split(self.settings.learner_training.batch)
-        logits = torch.cat([self.predict(batch, OS)[0] for batch in batches])
-        return self.labels.hours[keys[:, 0], OS], logits.sigmoid().cpu()
+    def answers(self) -> Iterator[Answers]:
+        """Of each keyframe on its own."""
+        table = self.contrast.table
+        for patient, rows in zip(table.patients, table.examinations, strict=True):
+            for key in rows[table.learned[rows]]:
+                logits = self.predict(key[None, None], OS)[0][0].cpu().numpy()
+                yield Answers(patient, self.labels.hours[key, OS].numpy(), logits)
 
     def _read_clips(self, clips: Shelf, keys: Tensor, regions: Tensor | None) -> Iterator[Tensor]:
         """The video logits of each keyframe's recording, in the keyframe's view and regions."""
@@ -107,6 +113,8 @@ class Clock:
     def _draw(self, count: int, length: int, rng: np.random.Generator) -> Tensor:
         """Keyframes, each followed by other frames of its examination."""
         table = self.contrast.table
+        if not table.learned.any():
+            raise InputError("Too few patients have labelled acetic or iodine pictures.")
         drawn: list[list[int]] = []
         while len(drawn) < count:
             rows = rng.permutation(table.examinations[rng.integers(len(table.examinations))])

@@ -106,6 +106,7 @@ def _samples(case: Case, changes: list[View]) -> Iterator[Sample]:
             if key.outline is None:
                 typed = np.isin(np.arange(1, HOURS + 1), [view.hour(h) for h in case.hours or ()])
                 dials, hours, area = [dial, dial], [typed, typed], None
+                outline = None
             else:
                 dials, outline = [dial, Dial()], view.move(key.outline)
                 hours, area = [marked_hours(outline, one) for one in dials], enclosed(outline)
@@ -115,6 +116,7 @@ def _samples(case: Case, changes: list[View]) -> Iterator[Sample]:
                 area if judged else None,
                 key.stage,
                 learned=judged,
+                outline=outline,
                 extras={
                     "hours": hours,
                     "centres": [one.centre for one in dials],

@@ -9,28 +9,31 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from scopewise_inference.colonoscopy import smoothed
 from scopewise_models.medvcr.generator import Health
+from scopewise_models.medvcr.learner import FrameReading
 from scopewise_models.medvcr.losses import TOP_SNIPPETS, weak_loss
 from scopewise_models.trunks import Trunk
 from scopewise_schemas.manifest import ColonoscopyConfig
+from scopewise_training.calibration.lesions import DEFAULT_THRESHOLD, Answers
 from scopewise_training.datasets.cases import Case, Dataset
 from scopewise_training.datasets.split import Split
 from scopewise_training.fitting import Terms
 from scopewise_training.front import Front
 from scopewise_training.job import Job
+from scopewise_training.medvcr.committee import train_committee, without_validation
 from scopewise_training.medvcr.contrast import Contrast
-from scopewise_training.medvcr.generation import train_generator
+from scopewise_training.medvcr.mining import with_mined_areas
 from scopewise_training.medvcr.served import medvcr_graphs
 from scopewise_training.medvcr.settings import COLONOSCOPY_PRESETS, ColonoscopySettings
 from scopewise_training.medvcr.snippets import snippet_table
 from scopewise_training.medvcr.table import Table
-from scopewise_training.medvcr.threshold import DEFAULT_THRESHOLD, best_threshold
 from scopewise_training.recipe import Recipe, Served, Trained
 from scopewise_training.run import Run
 from scopewise_training.settings import Settings
 
 RULE_PAIRS = 4
-"""From each recording in a batch."""
+"""From each recording that the rules are applied to."""
 
 
 class ColonoscopyRecipe(Recipe):
@@ -54,30 +57,23 @@ class ColonoscopyRecipe(Recipe):
     def train(self, job: Job) -> Trained:
         settings, front = job.settings, Front(job, recompute=True)
         assert isinstance(settings, ColonoscopySettings)
-        table = snippet_table(job, front, job.split.train, settings.augmentation.views, settings)
-        contrast = Contrast.begin(job, front, table)
+        table = snippet_table(job, front, job.split.seen, settings.augmentation.views, settings)
+        if settings.mining and (table.health == Health.UNKNOWN).any():
+            table = with_mined_areas(table, front, settings.mining)
+        first = Contrast.begin(job, front, table)
         if (table.health == Health.UNKNOWN).any():
-            # Or else a snippet's position, and not its picture, would decide which ones are top.
-            torch.nn.init.zeros_(contrast.learner.video_head.get_parameter("1.weight"))
-            contrast.fit("scout", partial(_loss, contrast, settings))
-            table = with_top_snippets_malignant(contrast, settings.window)
-        generator = train_generator(job, table, settings)
-        contrast = contrast.drawn_for(table, generator, training=True)
-        contrast.fit("diagnosis", partial(_loss, contrast, settings))
-        contrast.keep()
-
-        threshold = DEFAULT_THRESHOLD
-        if job.split.validation:
-            unseen = snippet_table(job, front, job.split.validation, 1, settings)
-            threshold = _threshold(contrast.drawn_for(unseen, generator, training=False), settings)
-        return Trained(
-            ColonoscopyConfig(
-                generator_size=settings.generator.size,
-                threshold=threshold,
-                dual=settings.dual,
-                window=settings.window,
-            )
+            scout = replace(first, table=without_validation(job, table))
+            scout.fit("scout", partial(_loss, settings, scout))
+            health = with_top_snippets_malignant(scout, settings.window).health
+            first = replace(first, table=replace(table, health=health))
+        config = ColonoscopyConfig(
+            generator_size=settings.generator.size,
+            threshold=DEFAULT_THRESHOLD,
+            dual=settings.dual,
+            window=settings.window,
+            smoothing_s=settings.smoothing_s,
         )
+        return train_committee(first, config, partial(_loss, settings), partial(_answers, settings))
 
     def served(self, run: Run, trunk: Trunk) -> Served:
         settings = ColonoscopySettings.model_validate(run.record.settings)
@@ -85,14 +81,16 @@ class ColonoscopyRecipe(Recipe):
         return Served(graphs, settings.steps, samples=1)
 
 
-def predict(contrast: Contrast, rows: Tensor, first_position: int = 0) -> tuple[Tensor, Tensor]:
-    """Eq. 12's logit for each snippet of one window, and its evidence."""
+def predict(
+    contrast: Contrast, rows: Tensor, first_position: int = 0
+) -> tuple[Tensor, FrameReading]:
+    """Eq. 12's logit for each snippet of one window, and its reading."""
     snippets = observed = contrast.read(rows)
     if contrast.settings.trunk.clip > 1:
         snippets = contrast.read(rows, source=contrast.table.shelf.column("clip"))
     positions = first_position + torch.arange(len(rows), device=contrast.job.device)
     video = contrast.learner.read_video(snippets.embeddings[None], positions[None]).by_frame[0]
-    return contrast.logits(video, observed.logits, rows)[:, 0], observed.evidence
+    return contrast.logits(video, observed.logits, rows)[:, 0], observed
 
 
 @torch.no_grad()
@@ -131,31 +129,51 @@ def _has_one_label(health: Tensor, settings: ColonoscopySettings) -> bool:
     return settings.supervision == "video" or bool((health == Health.UNKNOWN).any())
 
 
-def _loss(contrast: Contrast, settings: ColonoscopySettings, rng: np.random.Generator) -> Terms:
-    table, losses, pairs = contrast.table, [], []
-    for choice in draw_recordings(table, settings.learner_training.batch, rng):
-        rows = table.examinations[choice]
-        if _has_one_label(table.health[rows], settings):
-            logits = _predict_all(contrast, rows, settings.window)
-            has_polyp = (table.health[rows] != Health.BENIGN).any()
-            losses.append(weak_loss(logits, has_polyp.to(logits.device)))
+def _loss(settings: ColonoscopySettings, contrast: Contrast, rng: np.random.Generator) -> Terms:
+    table, bags, excerpts = contrast.table, [], []
+    drawn = draw_recordings(table, settings.learner_training.batch, rng)
+    recordings = [table.examinations[choice] for choice in drawn]
+    for rows in recordings:
+        if table.mined_areas is None and _has_one_label(table.health[rows], settings):
+            bags.append(rows[np.sort(rng.permutation(len(rows))[: settings.bag])])
         else:
-            losses.append(_frame_loss(contrast, rows, settings.window, rng))
-        pairs += _rule_pairs(table, rows, rng)
+            excerpts.append(_excerpt(rows, settings.splice or settings.window, rng))
+    if settings.splice and excerpts:
+        excerpts = [*torch.cat(excerpts).split(settings.window)]
+    losses = [_frame_loss(contrast, rows, settings.window, rng) for rows in excerpts]
+    losses += _bag_losses(contrast, bags, settings)
+    pairs = [p for rows in recordings[: settings.rule_batch] for p in _rule_pairs(table, rows, rng)]
     later, earlier = torch.tensor(pairs, dtype=torch.long).reshape(-1, 2).T
     return {"labels": torch.stack(losses).mean(), "rules": contrast.rules(later, earlier)}
 
 
-def _frame_loss(contrast: Contrast, rows: Tensor, window: int, rng: np.random.Generator) -> Tensor:
-    """On a random excerpt, since a window in service may be short and may start anywhere."""
-    length = int(rng.integers(1, min(len(rows), window) + 1))
+def _bag_losses(
+    contrast: Contrast, bags: list[Tensor], settings: ColonoscopySettings
+) -> list[Tensor]:
+    if settings.splice and bags:
+        logits = [
+            *_predict_all(contrast, torch.cat(bags), settings.window).split([*map(len, bags)])
+        ]
+    else:
+        logits = [_predict_all(contrast, bag, settings.window) for bag in bags]
+    has_polyp = ((contrast.table.health[bag] != Health.BENIGN).any() for bag in bags)
+    return [
+        weak_loss(own, label.to(own.device), settings.top_snippets)
+        for own, label in zip(logits, has_polyp, strict=True)
+    ]
+
+
+def _excerpt(rows: Tensor, longest: int, rng: np.random.Generator) -> Tensor:
+    """A window in service may be short, and may start anywhere."""
+    length = int(rng.integers(min(len(rows), longest))) + 1
     start = int(rng.integers(len(rows) - length + 1))
-    rows = rows[start : start + length]
-    logits, evidence = predict(contrast, rows, int(rng.integers(window - length + 1)))
+    return rows[start : start + length]
+
+
+def _frame_loss(contrast: Contrast, rows: Tensor, window: int, rng: np.random.Generator) -> Tensor:
+    logits, reading = predict(contrast, rows, int(rng.integers(window - len(rows) + 1)))
     truth = (contrast.table.health[rows] == Health.MALIGNANT).to(logits)
-    return F.binary_cross_entropy_with_logits(logits, truth) + contrast.evidence_loss(
-        rows, evidence
-    )
+    return F.binary_cross_entropy_with_logits(logits, truth) + contrast.evidence_loss(rows, reading)
 
 
 def _rule_pairs(table: Table, rows: Tensor, rng: np.random.Generator) -> list[tuple[int, int]]:
@@ -165,15 +183,16 @@ def _rule_pairs(table: Table, rows: Tensor, rng: np.random.Generator) -> list[tu
     return [(alike[i + 1], alike[i]) for i in rng.permutation(max(len(alike) - 1, 0))[:RULE_PAIRS]]
 
 
-@torch.no_grad()
-def _threshold(unseen: Contrast, settings: ColonoscopySettings) -> float:
+def _answers(settings: ColonoscopySettings, unseen: Contrast) -> Iterator[Answers]:
     """With one label for a recording, its highest score is all that can be checked."""
-    truth, scores = [], []
-    for rows in unseen.table.examinations:
-        logits, health = _predict_all(unseen, rows, settings.window), unseen.table.health[rows]
-        positive = health != Health.BENIGN
-        if _has_one_label(health, settings):
-            logits, positive = logits.amax(0, keepdim=True), positive.any()[None]
-        truth += positive.tolist()
-        scores += logits.sigmoid().tolist()
-    return best_threshold(truth, scores)
+    for patient, rows in zip(unseen.table.patients, unseen.table.examinations, strict=True):
+        logits = _predict_all(unseen, rows, settings.window).cpu().numpy()
+        times_s = np.arange(len(rows)) / settings.fps
+        smooth = smoothed(logits, times_s, settings.smoothing_s).astype(np.float64)
+        health = unseen.table.health[rows]
+        positive = (health != Health.BENIGN).numpy()
+        if unseen.table.mined_areas is not None or _has_one_label(health, settings):
+            peak = smooth.max(keepdims=True)
+            yield Answers(patient, np.array([positive.any()]), peak, is_peak=True)
+        else:
+            yield Answers(patient, positive, smooth)

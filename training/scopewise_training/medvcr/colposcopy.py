@@ -1,6 +1,7 @@
 """The recipe for clock positions."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from scopewise_models.medvcr.os_finder import OsFinder
 from scopewise_models.trunks import Trunk
 from scopewise_schemas.base import Stage
 from scopewise_schemas.manifest import ColposcopyConfig
+from scopewise_training.calibration.lesions import DEFAULT_THRESHOLD
 from scopewise_training.datasets.cases import Case, Dataset
 from scopewise_training.datasets.split import Split
 from scopewise_training.fitting import Terms, fit
@@ -19,12 +21,11 @@ from scopewise_training.graphs import GraphSpec
 from scopewise_training.job import Job
 from scopewise_training.medvcr.clock import Clock, shelve_clips
 from scopewise_training.medvcr.clock_labels import OS, ClockLabels, clock_table
+from scopewise_training.medvcr.committee import train_committee
 from scopewise_training.medvcr.contrast import Contrast
-from scopewise_training.medvcr.generation import train_generator
 from scopewise_training.medvcr.served import medvcr_graphs, random_tokens
 from scopewise_training.medvcr.settings import COLPOSCOPY_PRESETS, ColposcopySettings
 from scopewise_training.medvcr.table import Table
-from scopewise_training.medvcr.threshold import DEFAULT_THRESHOLD, best_threshold
 from scopewise_training.recipe import Recipe, Served, Trained
 from scopewise_training.run import Run
 from scopewise_training.settings import Settings
@@ -51,33 +52,27 @@ class ColposcopyRecipe(Recipe):
     def train(self, job: Job) -> Trained:
         settings, front = job.settings, Front(job, recompute=True)
         assert isinstance(settings, ColposcopySettings)
-        views, validation = settings.augmentation.views, job.split.validation
-        table, labels = clock_table(job, front, job.split.train, views)
-        clips = shelve_clips(job, front, job.split.train, views, settings)
-        generator = train_generator(job, table, settings)
-        contrast = Contrast.begin(job, front, table, _outputs(settings))
-        contrast = contrast.drawn_for(table, generator, training=True)
-        contrast.fit("diagnosis", Clock(contrast, labels, clips, settings).loss)
-        contrast.keep()
-        _train_os_finder(job, front, table, labels, settings)
-
-        threshold = DEFAULT_THRESHOLD
-        if validation:
-            unseen, unseen_labels = clock_table(job, front, validation, 1)
-            contrast = contrast.drawn_for(unseen, generator, training=False)
-            clips = shelve_clips(job, front, validation, 1, settings)
-            threshold = best_threshold(*Clock(contrast, unseen_labels, clips, settings).answers())
+        views, seen = settings.augmentation.views, job.split.seen
+        table, labels = clock_table(job, front, seen, views)
+        clips = shelve_clips(job, front, seen, views, settings)
         config = ColposcopyConfig(
             generator_size=settings.generator.size,
-            threshold=threshold,
+            threshold=DEFAULT_THRESHOLD,
             dual=settings.dual,
             stages=[stage for index, stage in enumerate(Stage) if index in table.stage],
             head=settings.head,
             context=settings.context,
         )
+        trained = train_committee(
+            Contrast.begin(job, front, table, _outputs(settings)),
+            config,
+            lambda member, rng: Clock(member, labels, clips, settings).loss(rng),
+            lambda member: Clock(member, labels, clips, settings).answers(),
+        )
+        _train_os_finder(job, front, table, labels, settings)
         hours = labels.hours[::views, OS][table.learned[::views]]
         counts = {str(hour): count for hour, count in enumerate(hours.sum(0).tolist(), 1)}
-        return Trained(config, counts | {"all": len(hours)})
+        return replace(trained, class_counts=counts | {"all": len(hours)})
 
     def served(self, run: Run, trunk: Trunk) -> Served:
         settings = ColposcopySettings.model_validate(run.record.settings)
@@ -105,6 +100,7 @@ def _train_os_finder(
     rows = labels.has_os.nonzero()[:, 0]
     job.seed("os finder")
     finder = OsFinder(front.channels, front.grid, settings.os_finder).to(job.device)
+    front.measure(finder, table.inputs, table.rows())
     job.inherit("os_finder", finder)
 
     def loss(_: np.random.Generator) -> Terms:

@@ -7,7 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from scopewise_inference.clips import spread
 from scopewise_models.medvcr.generator import Condition, Generator, Health
+from scopewise_schemas.errors import InputError
 from scopewise_training.fitting import Terms, fit
 from scopewise_training.front import packed, weights_digest
 from scopewise_training.job import Job
@@ -27,7 +29,9 @@ def train_generator(job: Job, table: Table, settings: MedVCRSettings) -> Generat
     generator = Generator(settings.generator)
     generator.to(job.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     job.inherit("generator", generator)
-    plan, rows = settings.generator_training, table.learned.nonzero()[:, 0]
+    plan, rows = settings.generator_training, table.rows()
+    if not len(rows):
+        raise InputError("No labelled picture of the training patients can be assessed.")
 
     def loss(_: np.random.Generator) -> Terms:
         chosen = rows[torch.randint(len(rows), (plan.batch,))]
@@ -44,15 +48,32 @@ def train_generator(job: Job, table: Table, settings: MedVCRSettings) -> Generat
     return generator
 
 
-def draw_counterfactuals(job: Job, generator: Generator, table: Table, health: Health) -> Shelf:
-    """Every row's counterfactual in one state, at the trunk's size. No label is looked at."""
+def lenders(table: Table, most: int | None) -> Tensor:
+    """For each row, the row whose counterfactual stands for its own. With a limit for each case,
+    that is the nearest of a few unchanged frames."""
+    if most is None:
+        return torch.arange(len(table.shelf))
+    parts = []
+    for number in range(len(table.shelf.files)):
+        if len(rows := table.shelf.rows_of(number)):
+            drawn = rows[:: table.views][sorted(spread(len(rows) // table.views, most))]
+            middles = drawn + (table.views - 1) / 2
+            parts.append(drawn[(rows[:, None] - middles).abs().argmin(1)])
+    return torch.cat(parts)
+
+
+def draw_counterfactuals(
+    job: Job, generator: Generator, table: Table, wanted: Tensor, health: Health
+) -> Shelf:
+    """These rows' counterfactuals in one state, at the trunk's size. No label is looked at."""
     assert isinstance(job.settings, MedVCRSettings)
     shelf, steps, size = table.shelf, job.settings.steps, job.settings.trunk.size
     batch = job.settings.generator_training.batch
+    by_case = wanted.tensor_split(np.searchsorted(wanted.numpy(), shelf.starts[1:-1]).tolist())
 
     def draw(number: int) -> Iterator[Record]:
         job.seed("counterfactual", health.name, number)
-        for rows in shelf.batches(number, batch):
+        for rows in by_case[number].split(batch) if len(by_case[number]) else ():
             condition = _following(
                 table, rows, torch.full_like(rows, health), generator.config.size
             )
@@ -64,7 +85,13 @@ def draw_counterfactuals(job: Job, generator: Generator, table: Table, health: H
 
     how = (weights_digest(generator), generator.config, health, steps, job.settings.seed)
     keys = [
-        (how, number, file.name, table.reference[shelf.rows_of(number)].tolist())
+        (
+            how,
+            number,
+            file.name,
+            by_case[number].tolist(),
+            table.reference[by_case[number]].tolist(),
+        )
         for number, file in enumerate(shelf.files)
     ]
     layout = np.dtype([("picture", np.uint8, (3, size, size))])

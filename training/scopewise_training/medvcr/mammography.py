@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import torch
@@ -11,20 +10,21 @@ from torch.nn import functional as F
 
 from scopewise_media.mammograms import chest_is_on_the_right
 from scopewise_models.medvcr.generator import Health
+from scopewise_models.medvcr.learner import FrameReading
 from scopewise_models.trunks import Trunk
 from scopewise_schemas.manifest import MammographyConfig
 from scopewise_training.augmentation import View
+from scopewise_training.calibration.lesions import DEFAULT_THRESHOLD, Answers
 from scopewise_training.datasets.cases import Case, Dataset
 from scopewise_training.datasets.split import Split
 from scopewise_training.fitting import Terms
 from scopewise_training.front import Front
 from scopewise_training.job import Job
+from scopewise_training.medvcr.committee import train_committee
 from scopewise_training.medvcr.contrast import Contrast
-from scopewise_training.medvcr.generation import train_generator
 from scopewise_training.medvcr.served import medvcr_graphs
 from scopewise_training.medvcr.settings import MAMMOGRAPHY_PRESETS, MammographySettings
 from scopewise_training.medvcr.table import NO_LESION, Sample, Table, build_table
-from scopewise_training.medvcr.threshold import DEFAULT_THRESHOLD, best_threshold
 from scopewise_training.recipe import Recipe, Served, Trained
 from scopewise_training.run import Run
 from scopewise_training.settings import Settings
@@ -44,20 +44,11 @@ class MammographyRecipe(Recipe):
     def train(self, job: Job) -> Trained:
         settings, front = job.settings, Front(job, recompute=True)
         assert isinstance(settings, MammographySettings)
-        table = breast_table(job, front, job.split.train, settings.augmentation.views)
-        generator = train_generator(job, table, settings)
-        contrast = Contrast.begin(job, front, table).drawn_for(table, generator, training=True)
-        contrast.fit("diagnosis", partial(_loss, contrast))
-        contrast.keep()
-
-        threshold = DEFAULT_THRESHOLD
-        if job.split.validation:
-            unseen = breast_table(job, front, job.split.validation, 1)
-            threshold = _threshold(contrast.drawn_for(unseen, generator, training=False))
-        size = settings.generator.size
-        return Trained(
-            MammographyConfig(generator_size=size, threshold=threshold, dual=settings.dual)
+        table = breast_table(job, front, job.split.seen, settings.augmentation.views)
+        config = MammographyConfig(
+            generator_size=settings.generator.size, threshold=DEFAULT_THRESHOLD, dual=settings.dual
         )
+        return train_committee(Contrast.begin(job, front, table), config, _loss, _answers)
 
     def served(self, run: Run, trunk: Trunk) -> Served:
         settings = MammographySettings.model_validate(run.record.settings)
@@ -74,12 +65,12 @@ def breast_table(job: Job, front: Front, cases: list[Case], views: int) -> Table
     return replace(table, reference=reference)
 
 
-def predict(contrast: Contrast, rows: Tensor) -> tuple[Tensor, Tensor]:
-    """Eq. 12's logit for each breast, as a video of one frame, and its evidence."""
+def predict(contrast: Contrast, rows: Tensor) -> tuple[Tensor, FrameReading]:
+    """Eq. 12's logit for each breast, as a video of one frame, and its reading."""
     observed = contrast.read(rows)
     positions = torch.zeros(len(rows), 1, dtype=torch.long, device=contrast.job.device)
     video = contrast.learner.read_video(observed.embeddings[:, None], positions).by_frame[:, 0]
-    return contrast.logits(video, observed.logits, rows)[:, 0], observed.evidence
+    return contrast.logits(video, observed.logits, rows)[:, 0], observed
 
 
 def _samples(case: Case, changes: list[View]) -> Iterator[Sample]:
@@ -94,21 +85,21 @@ def _samples(case: Case, changes: list[View]) -> Iterator[Sample]:
                 yield Sample(view.picture(picture), Health.BENIGN, NO_LESION)
 
 
-def _loss(contrast: Contrast, _: np.random.Generator) -> Terms:
+def _loss(contrast: Contrast, rng: np.random.Generator) -> Terms:
     table = contrast.table
-    rows = torch.randint(len(table.shelf), (contrast.settings.learner_training.batch,))
-    logits, evidence = predict(contrast, rows)
+    rows = torch.from_numpy(rng.choice(table.rows(), contrast.settings.learner_training.batch))
+    logits, reading = predict(contrast, rows)
     truth = (table.health[rows] == Health.MALIGNANT).to(logits)
     # There is no earlier frame, so the rules take another view of the same picture.
     other_views = rows - rows % table.views + (rows + 1) % table.views
     return {
         "labels": F.binary_cross_entropy_with_logits(logits, truth),
-        "evidence": contrast.evidence_loss(rows, evidence),
+        "evidence": contrast.evidence_loss(rows, reading),
         "rules": contrast.rules(rows, other_views),
     }
 
 
-@torch.no_grad()
-def _threshold(unseen: Contrast) -> float:
-    logits = torch.cat([predict(unseen, rows)[0] for rows in unseen.table.examinations])
-    return best_threshold(unseen.table.health == Health.MALIGNANT, logits.sigmoid().cpu())
+def _answers(unseen: Contrast) -> Iterator[Answers]:
+    for patient, rows in zip(unseen.table.patients, unseen.table.examinations, strict=True):
+        truth = unseen.table.health[rows] == Health.MALIGNANT
+        yield Answers(patient, truth.numpy(), predict(unseen, rows)[0].cpu().numpy())

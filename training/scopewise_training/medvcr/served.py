@@ -4,11 +4,11 @@ import torch
 from torch import Tensor
 
 from scopewise_models.medvcr.generator import STAGES, Condition, Generator, Health
-from scopewise_models.medvcr.learner import Learner
+from scopewise_models.medvcr.learner import Committee, Learner
 from scopewise_models.trunks import Trunk
 from scopewise_training.graphs import Extent, GraphSpec
 from scopewise_training.medvcr.settings import MedVCRSettings
-from scopewise_training.run import Run
+from scopewise_training.run import Run, of_member
 
 
 def random_tokens(trunk: Trunk) -> Tensor:
@@ -20,9 +20,11 @@ def medvcr_graphs(
     run: Run, settings: MedVCRSettings, trunk: Trunk, *, regions: int, outputs: int, frames: int
 ) -> dict[str, GraphSpec]:
     generator = Generator(settings.generator)
-    learner = Learner(trunk.channels, settings.learner, outputs)
     run.load("generator", generator)
-    run.load("learner", learner)
+    members = [Learner(trunk.channels, settings.learner, outputs) for _ in range(settings.members)]
+    for number, member in enumerate(members):
+        run.load(of_member("learner", number), member)
+    learner = Committee(members)
 
     def frame(_: int) -> dict[str, Tensor]:
         weights = (4 * torch.randn(1, regions, trunk.grid**2)).softmax(2)

@@ -1,12 +1,14 @@
 """The frames that MedVCR is trained on, as columns. The large ones stay on disk."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from scopewise_inference.clips import padded
 from scopewise_media.frame import Mask, Picture, resize
@@ -40,6 +42,8 @@ class Sample:
     """Whether it is ever the frame that is judged, and so one that the generator must draw."""
     extras: dict[str, Any] = field(default_factory=dict)
     """The task's own fields."""
+    outline: Mask | None = None
+    """What the evidence map is to follow, if that is not the area."""
 
 
 Sampler = Callable[[Case, list[View]], Iterable[Sample]]
@@ -62,14 +66,45 @@ class Table:
     """The rows of each view of each case, in order."""
     patients: list[str]
     """Of each examination."""
+    mined_areas: Tensor | None = None
+    """Guesses that add to the known areas, as a flag for each cell of the feature map."""
 
     def pictures(self, rows: Tensor) -> Tensor:
         """For the generator, as bytes, RGB first."""
         return self.shelf.column("close_up")[rows]
 
+    def outlines(self, rows: Tensor) -> Tensor:
+        """As bytes, one for each cell of the feature map."""
+        return self.shelf.column("outline")[rows]
+
+    def without(self, patients: Collection[str]) -> "Table":
+        """The same rows, of which these patients' are not learned from."""
+        return self._keeping([patient not in patients for patient in self.patients])
+
+    def as_filmed(self, patients: Collection[str]) -> "Table":
+        """Only the unchanged view of these patients."""
+        first = (number % self.views == 0 for number in range(len(self.patients)))
+        return self._keeping(
+            [f and p in patients for f, p in zip(first, self.patients, strict=True)]
+        )
+
+    def rows(self) -> Tensor:
+        """Those that are learned from."""
+        return self.learned.nonzero()[:, 0]
+
     def areas(self, rows: Tensor) -> Tensor:
         """As bytes: 255 inside a lesion."""
-        return self.shelf.column("area")[rows]
+        known = self.shelf.column("area")[rows]
+        if self.mined_areas is None:
+            return known
+        return known | F.interpolate(255 * self.mined_areas[rows].byte(), known.shape[2:])
+
+    def _keeping(self, kept: list[bool]) -> "Table":
+        examinations, learned = [*compress(self.examinations, kept)], torch.zeros_like(self.learned)
+        for rows in examinations:
+            learned[rows] = self.learned[rows]
+        patients = [*compress(self.patients, kept)]
+        return replace(self, examinations=examinations, patients=patients, learned=learned)
 
 
 def build_table(
@@ -90,7 +125,9 @@ def build_table(
     def prepare(number: int) -> Iterator[Record]:
         for sample in sampler(cases[number], changes[number]):
             area = NO_LESION if sample.area is None else sample.area
+            outline = NO_LESION if sample.outline is None else sample.outline
             yield sample.extras | {
+                "outline": 255 * (resize(outline.astype(np.float32), front.grid, front.grid) > 0),
                 "picture": packed(sample.picture, front.size),
                 "close_up": packed(sample.picture, side),
                 "area": resize(255 * area.astype(np.uint8), side, side),
@@ -104,6 +141,7 @@ def build_table(
         ("picture", np.uint8, (3, front.size, front.size)),
         ("close_up", np.uint8, (3, side, side)),
         ("area", np.uint8, (1, side, side)),
+        ("outline", np.uint8, (1, front.grid, front.grid)),
         ("has_area", np.bool_, ()),
         ("health", np.int64, ()),
         ("stage", np.int64, ()),

@@ -1,10 +1,9 @@
-"""Sets, on frames that the classifier has not seen, when an answer may be called confident."""
+"""Runs MetaDiff as a server would, on patients that it has not seen, to calibrate it."""
 
-import math
+from collections.abc import Sequence
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from scopewise_inference.clips import spread
@@ -12,12 +11,10 @@ from scopewise_inference.sessions import Floats
 from scopewise_inference.uncertainty import end_probabilities, summarise
 from scopewise_models.metadiff.network import UNLABELLED, MetaDiff
 from scopewise_schemas.manifest import SurgeryConfig
+from scopewise_training.calibration.phases import NEVER, Answers
 from scopewise_training.metadiff.course import Course, Rows
 from scopewise_training.metadiff.settings import SurgerySettings
 
-NEVER = 2.0
-"""A threshold that no probability reaches."""
-LEAST_CONFIDENT = 0.5
 MOST_FRAMES = 3000
 TEMPERATURES = np.geomspace(0.01, 10, 31)
 
@@ -34,47 +31,38 @@ def uncalibrated(phases: list[str], settings: SurgerySettings) -> SurgeryConfig:
         temperature=1,
         confident_from=NEVER,
         plausible_from=0,
+        confident_accuracy=settings.confident_accuracy,
+        coverage=settings.coverage,
     )
 
 
-def calibrate(
-    model: MetaDiff, course: Course, config: SurgeryConfig, settings: SurgerySettings
-) -> SurgeryConfig:
-    phases, rows = config.phases, np.concatenate(course.operations)
-    guides = torch.cat([_guides(model, course, one, settings.window) for one in course.operations])
+def held_out_answers(
+    model: MetaDiff,
+    course: Course,
+    readers: Sequence[MetaDiff],
+    patients: Sequence[str],
+    config: SurgeryConfig,
+    settings: SurgerySettings,
+) -> tuple[SurgeryConfig, list[Answers]]:
+    """The config with its read-out fitted, and its answers. `readers` gives each operation a
+    classifier that has not learned from it, and `patients` are those of the recordings."""
+    rows, pairs = np.concatenate(course.operations), zip(readers, course.operations, strict=True)
+    guides = torch.cat([_guides(reader, course, one, settings.window) for reader, one in pairs])
     labelled = np.flatnonzero(course.labels[rows] != UNLABELLED)
     chosen = labelled[sorted(spread(len(labelled), MOST_FRAMES))]
-    truth = course.labels[rows[chosen]]
+    truth, recordings = course.labels[rows[chosen]], course.recordings[rows[chosen]]
     estimates = [_estimates(model, guides[place], config, settings) for place in chosen]
-    temperature = _temperature(np.stack([frame[-1] for frame in estimates]), truth)
-    config = config.model_copy(update={"temperature": temperature})
-    answers = [summarise(0, frame, config) for frame in estimates]
-    probabilities = np.array([list(answer.probabilities.values()) for answer in answers])
-    said, frames = np.array([phases.index(answer.phase) for answer in answers]), range(len(truth))
-    thresholds = {
-        "confident_from": confidence_threshold(
-            probabilities[frames, said], said == truth, settings.confident_accuracy
-        ),
-        "plausible_from": conformal_threshold(probabilities[frames, truth], settings.coverage),
-    }
-    return config.model_copy(update=thresholds)
-
-
-def confidence_threshold(
-    confidence: NDArray[np.float64], right: NDArray[np.bool_], accuracy: float
-) -> float:
-    """The lowest confidence from which the answers are this accurate."""
-    order = np.argsort(-confidence, kind="stable")
-    # One more answer is counted as wrong, so that a lucky few don't pass.
-    reached = np.flatnonzero(np.cumsum(right[order]) / np.arange(2, len(order) + 2) >= accuracy)
-    return max(float(confidence[order[reached[-1]]]), LEAST_CONFIDENT) if len(reached) else NEVER
-
-
-def conformal_threshold(true_probabilities: NDArray[np.float64], coverage: float) -> float:
-    """Split conformal prediction: phases at least this probable cover the truth that often."""
-    misses = math.floor((len(true_probabilities) + 1) * (1 - coverage) + 1e-9)
-    ascending = np.sort(true_probabilities)
-    return float(ascending[min(misses, len(ascending)) - 1]) if misses else 0.0
+    if config.readout == "end":
+        temperature = _temperature(np.stack([frame[-1] for frame in estimates]), truth)
+        config = config.model_copy(update={"temperature": temperature})
+    replies = [summarise(0, frame, config) for frame in estimates]
+    probabilities = np.array([list(reply.probabilities.values()) for reply in replies])
+    said = np.array([config.phases.index(reply.phase) for reply in replies])
+    own = {number: recordings == number for number in np.unique(recordings)}
+    return config, [
+        Answers(patients[number], truth[frames], said[frames], probabilities[frames])
+        for number, frames in own.items()
+    ]
 
 
 @torch.no_grad()

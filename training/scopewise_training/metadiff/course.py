@@ -24,7 +24,14 @@ class Course:
     """Rows that are views of one picture share a number."""
     recordings: Rows
     """The case that each row comes from, by its place in the list."""
+    seconds: Rows
+    """Of each row, from the start of its recording."""
     operations: list[Rows]
+
+    def as_filmed(self) -> list[Rows]:
+        """The operations in their unchanged view, which is the first of each recording's."""
+        sources = [self.recordings[rows[0]] for rows in self.operations]
+        return [self.operations[number] for number in np.unique(sources, return_index=True)[1]]
 
     def window(self, rows: Rows, learned: NDArray[np.bool_], memory: Tensor) -> Window:
         labels = torch.from_numpy(np.where(learned, self.labels[rows], UNLABELLED))

@@ -4,11 +4,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
+from scopewise_inference.timeline import second_of
 from scopewise_models.metadiff.network import UNLABELLED
 from scopewise_schemas.errors import InputError
 from scopewise_training.augmentation import View
 from scopewise_training.datasets.cases import BACKGROUND, Case, Dataset
+from scopewise_training.datasets.split import held_out_groups
 from scopewise_training.front import Front, packed
 from scopewise_training.job import Job
 from scopewise_training.metadiff.course import Course
@@ -37,7 +40,8 @@ def build_course(
 
     recordings = np.repeat(np.arange(len(cases)), np.diff(shelf.starts))
     steps = shelf.load("step").tolist()
-    names = [cases[n].shots[step].phase for n, step in zip(recordings, steps, strict=True)]
+    shots = [cases[n].shots[step] for n, step in zip(recordings, steps, strict=True)]
+    names = [shot.phase for shot in shots]
     numbers = {phase: number for number, phase in enumerate(phases_of(job.dataset, settings))}
     labels = np.array([numbers.get(name, UNLABELLED) for name in names], np.int64)
     if not (labels != UNLABELLED).any():
@@ -47,11 +51,17 @@ def build_course(
         for number in range(len(cases))
         for view in range(views)
     ]
-    course = Course(
-        front.inputs(shelf), labels, np.arange(len(shelf)) // views, recordings, operations
-    )
+    pictures = np.arange(len(shelf)) // views
+    seconds = np.array([second_of(shot.time_s) for shot in shots], np.int64)
+    course = Course(front.inputs(shelf), labels, pictures, recordings, seconds, operations)
     dropped = [name == BACKGROUND and settings.background == "dropped" for name in names]
     return _without(course, np.array(dropped))
+
+
+def held_out_rows(job: Job, course: Course) -> list[NDArray[np.bool_]]:
+    """For each member, the rows of the patients that it must not learn from."""
+    patients = np.array([case.patient for case in job.split.seen])[course.recordings]
+    return [np.isin(patients, [*g]) for g in held_out_groups(job.split, job.settings.members)]
 
 
 def with_less_data(course: Course, settings: SurgerySettings, rng: np.random.Generator) -> Course:

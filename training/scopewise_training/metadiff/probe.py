@@ -1,73 +1,96 @@
-"""Fits the frame probe, and gets its answers on patients that it has not seen."""
+"""Fits the frame probes, and gets their answers on patients that they have not seen."""
+
+from collections.abc import Sequence
 
 import numpy as np
 import torch
-from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GroupKFold
-from sklearn.preprocessing import StandardScaler
-from torch import Tensor
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn import functional as F
 
+from scopewise_inference.surgery import clock
 from scopewise_models.metadiff.encoders import ProbeEncoder
 from scopewise_models.metadiff.network import UNLABELLED
 from scopewise_schemas.errors import InputError
+from scopewise_training.fitting import Terms, fit
+from scopewise_training.front import FRAMES_AT_ONCE, Front
+from scopewise_training.job import Job
 from scopewise_training.metadiff.course import Course, Rows
-from scopewise_training.metadiff.settings import ProbeNoise
+from scopewise_training.metadiff.settings import ProbeNoise, SurgerySettings
+from scopewise_training.metadiff.timelines import Viewing
+from scopewise_training.run import of_member
+from scopewise_training.shelf import Column
 
-FOLDS = 10
-UNSEEN_PHASE_LOGIT = -20.0
+LABEL_SMOOTHING = 0.1
 
 
-@torch.no_grad()
-def fit_probe(
-    probe: ProbeEncoder, pooled: Tensor, labels: Rows, patients: Rows, strength: float
+def fit_probes(
+    job: Job,
+    front: Front,
+    encoder: ProbeEncoder,
+    course: Course,
+    held_out: Sequence[NDArray[np.bool_]],
 ) -> Tensor:
-    """Fit on all frames. Returns each frame's logits by a probe fitted without its patient.
+    """Each probe is fitted without some rows. Returns each row's logits by that probe.
 
     On its own training frames a probe is nearly perfect, and later layers would trust it blindly.
     """
-    folds = min(FOLDS, len(np.unique(patients)))
-    if folds < 2:
-        raise InputError("A probe needs at least two training patients.")
-    logits = torch.empty(len(labels), probe.width)
-    for fitted, held_out in GroupKFold(folds).split(pooled, labels, patients):
-        weight, bias = _regress(pooled[fitted], labels[fitted], probe.width, strength)
-        logits[held_out] = pooled[held_out] @ weight.T + bias
-    weight, bias = _regress(pooled, labels, probe.width, strength)
-    probe.linear.load_state_dict({"weight": weight, "bias": bias})
-    return logits
+    assert isinstance(course.inputs, Column)
+    rows, logits = [], []
+    for number, (probe, unseen) in enumerate(zip(encoder.probes, held_out, strict=True)):
+        learned = np.flatnonzero(~unseen & (course.labels != UNLABELLED))
+        if not len(learned):
+            raise InputError("Probes need labelled frames of at least two patients.")
+        front.measure(probe, course.inputs, torch.from_numpy(learned))
+        _fit(job, of_member("probe", number), front, probe, course, learned)
+        rows.append(torch.from_numpy(np.flatnonzero(unseen)))
+        with torch.no_grad():
+            parts = rows[-1].split(FRAMES_AT_ONCE) if unseen.any() else ()
+            logits += [probe(front(course.inputs[part])).cpu() for part in parts]
+    return torch.cat(logits)[torch.cat(rows).argsort()]
 
 
-def with_fresh_errors(
-    real: Course, operations: list[Rows], noise: ProbeNoise, rng: np.random.Generator
+def chances(labels: Rows, recordings: Rows) -> NDArray[np.float64]:
+    """Of being drawn: the same for each phase, and less for a frame among many like it."""
+    _, stretch, counts = np.unique(
+        np.stack([labels, recordings]), axis=1, return_inverse=True, return_counts=True
+    )
+    weights = counts[stretch] ** -0.5
+    weights /= np.bincount(labels, weights)[labels]
+    return np.asarray(weights / weights.sum())
+
+
+def as_read(
+    real: Course, viewings: Sequence[Viewing], noise: ProbeNoise, rng: np.random.Generator
 ) -> Course:
-    """These operations as the probe might read them in new patients. `real` holds its logits.
+    """These operations as a probe might read them in new patients. `real` holds its logits.
 
     An LSTM that meets the same few answers again and again learns them by heart, errors and all.
     """
-    rows, lengths = np.concatenate(operations), [len(operation) for operation in operations]
-    logits = real.inputs[torch.from_numpy(rows)]
-    leanings = rng.normal(0, noise.patient, (len(operations), logits.shape[1]))
-    errors = rng.normal(leanings.repeat(lengths, 0), noise.frame)
+    shown, labelled, seconds = map(np.concatenate, zip(*viewings, strict=True))
+    lengths = [len(viewing.seconds) for viewing in viewings]
+    previous = np.concatenate([np.r_[-1, viewing.seconds[:-1]] for viewing in viewings])
+    logits = real.inputs[torch.from_numpy(shown)]
+    leanings = rng.normal(0, noise.patient, (len(viewings), logits.shape[1]))
+    errors = torch.from_numpy(rng.normal(leanings.repeat(lengths, 0), noise.frame)).float()
     return Course(
-        ProbeEncoder.embed(logits + torch.from_numpy(errors).float()),
-        real.labels[rows],
-        real.pictures[rows],
-        real.recordings[rows],
-        np.split(np.arange(len(rows)), np.cumsum(lengths)[:-1]),
+        ProbeEncoder.embed(logits + errors, torch.from_numpy(clock(seconds, previous))),
+        real.labels[labelled],
+        real.pictures[labelled],
+        real.recordings[labelled],
+        seconds,
+        np.split(np.arange(len(shown)), np.cumsum(lengths)[:-1]),
     )
 
 
-def _regress(pooled: Tensor, labels: Rows, phases: int, strength: float) -> tuple[Tensor, Tensor]:
-    weight, bias = np.zeros((phases, pooled.shape[1])), np.full(phases, UNSEEN_PHASE_LOGIT)
-    pooled, labels = pooled[labels != UNLABELLED], labels[labels != UNLABELLED]
-    present = np.unique(labels)
-    bias[present] = 0
-    if len(present) > 1:
-        scaler = StandardScaler()
-        regression = LogisticRegression(C=strength, class_weight="balanced", max_iter=500)
-        regression.fit(scaler.fit_transform(pooled.numpy()), labels)
-        # With two classes, scikit-learn gives only the second one's logit.
-        fitted = present[-len(regression.coef_) :]
-        weight[fitted] = regression.coef_ / scaler.scale_
-        bias[fitted] = regression.intercept_ - weight[fitted] @ scaler.mean_
-    return torch.from_numpy(weight).float(), torch.from_numpy(bias).float()
+def _fit(job: Job, name: str, front: Front, probe: nn.Module, course: Course, rows: Rows) -> None:
+    assert isinstance(job.settings, SurgerySettings)
+    plan, odds = job.settings.probe_training, chances(course.labels[rows], course.recordings[rows])
+
+    def loss(rng: np.random.Generator) -> Terms:
+        drawn = rng.choice(rows, plan.batch, p=odds)
+        logits = probe(front(course.inputs[torch.from_numpy(drawn)]))
+        truth = torch.from_numpy(course.labels[drawn]).to(logits.device)
+        return {"cross_entropy": F.cross_entropy(logits, truth, label_smoothing=LABEL_SMOOTHING)}
+
+    fit(job, name, probe, plan, loss)

@@ -35,6 +35,19 @@ def _pretrain(
     fit(job, "pretraining", model, plan, loss, place=lanes)
 
 
+def rehearse(
+    job: Job, name: str, model: MetaDiff, course: Course, settings: SurgerySettings
+) -> None:
+    """A shorter first stage, for a stand-in that only serves the calibration."""
+    plan = settings.rehearsal
+    lanes = Lanes(course, np.zeros(len(course.labels), bool), model.blank_memory(plan.batch))
+
+    def loss(rng: np.random.Generator) -> Terms:
+        return {"cross_entropy": _plain_loss(model, lanes, settings.window, rng, denoise=False)}
+
+    fit(job, name, model, plan, loss, place=lanes)
+
+
 def _set_scope(model: MetaDiff, settings: SurgerySettings) -> None:
     """Table 7."""
     if settings.scope == "trunk":

@@ -9,28 +9,40 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from scopewise_models.metadiff.encoders import PooledEncoder, ProbeEncoder, SummaryEncoder
-from scopewise_models.metadiff.network import MetaDiff
+from scopewise_inference.clips import spread
+from scopewise_models.metadiff.encoders import (
+    CLOCK_SIGNALS,
+    PooledEncoder,
+    ProbeEncoder,
+    SummaryEncoder,
+)
+from scopewise_models.metadiff.network import UNLABELLED, MetaDiff
 from scopewise_models.trunks import Trunk
-from scopewise_schemas.manifest import SurgeryConfig
+from scopewise_schemas.manifest import Familiarity, SurgeryConfig
+from scopewise_training.calibration.familiarity import PICTURES_EACH, summarise_pictures
+from scopewise_training.calibration.phases import calibrated, scores_of
 from scopewise_training.datasets.cases import Case, Dataset
 from scopewise_training.datasets.split import Split
-from scopewise_training.front import FRAMES_AT_ONCE, Front
+from scopewise_training.front import Front
 from scopewise_training.graphs import Extent, GraphSpec
 from scopewise_training.job import Job
-from scopewise_training.metadiff.calibration import calibrate, uncalibrated
+from scopewise_training.metadiff.calibration import held_out_answers, uncalibrated
 from scopewise_training.metadiff.course import Course
-from scopewise_training.metadiff.frames import build_course, phases_of, with_less_data
-from scopewise_training.metadiff.probe import fit_probe, with_fresh_errors
+from scopewise_training.metadiff.cross_fitting import cross_fitted
+from scopewise_training.metadiff.frames import (
+    build_course,
+    held_out_rows,
+    phases_of,
+    with_less_data,
+)
 from scopewise_training.metadiff.settings import PRESETS, SurgerySettings
 from scopewise_training.metadiff.stages import train_metadiff
-from scopewise_training.metadiff.timelines import make_up_operations
 from scopewise_training.recipe import Recipe, Served, Trained
 from scopewise_training.run import Run
 from scopewise_training.settings import Settings
+from scopewise_training.shelf import Column
 
 MOST_TRAJECTORIES = 1000
-CALIBRATION_DRAWS = 8
 NO_INTERVALS = {
     "no_intervals": "This model was trained without diffusion. Its intervals have no width, and "
     "say nothing about doubt."
@@ -40,7 +52,7 @@ NO_INTERVALS = {
 def build_metadiff(settings: SurgerySettings, channels: int, phases: int) -> MetaDiff:
     encoder: ProbeEncoder | PooledEncoder | SummaryEncoder
     if settings.encoder == "probe":
-        encoder = ProbeEncoder(channels, phases)
+        encoder = ProbeEncoder(channels, phases, settings.probe, settings.members)
     elif settings.encoder == "adapter":
         encoder = PooledEncoder(channels, settings.adapter)
     else:
@@ -68,8 +80,6 @@ class SurgeryRecipe(Recipe):
         shown = {shot.phase for case in split.train for shot in case.shots}
         if len(shown.intersection(phases_of(dataset, settings))) < 2:
             yield "The training patients show fewer than two phases."
-        if settings.encoder == "probe" and len({case.patient for case in split.seen}) < 2:
-            yield "A probe needs at least two training patients."
 
     def caveats(self, settings: Settings) -> dict[str, str]:
         assert isinstance(settings, SurgerySettings)
@@ -85,21 +95,30 @@ class SurgeryRecipe(Recipe):
         assert isinstance(before, SurgeryConfig)
         job.inherit("metadiff", model, may_differ=before.phases != config.phases)
 
-        encoder = model.encoder
+        encoder, cases = model.encoder, job.split.seen
+        whole = build_course(job, front, cases, settings.augmentation.views, settings)
         if isinstance(encoder, ProbeEncoder):
-            course, unseen = _cross_fitted_courses(job, front, encoder, settings)
-            model.encoder = nn.Identity()  # These courses hold the probe's answers already.
+            model.encoder = nn.Identity()  # These courses hold the probes' answers already.
+            real = with_less_data(whole, settings, job.seed("less data"))
+            course, unseen, readers = cross_fitted(job, front, encoder, model, real)
         else:
-            course, unseen = _plain_courses(job, front, settings)
-            model.encoder = nn.Sequential(front, encoder)
+            course, unseen = _plain_courses(job, whole, settings)
+            assert isinstance(course.inputs, Column)
+            rows = torch.from_numpy(np.concatenate(course.operations))
+            front.measure(encoder, course.inputs, rows)
+            model.encoder, readers = nn.Sequential(front, encoder), [model] * len(unseen.operations)
         train_metadiff(job, model, course, settings)
-        if unseen:
+        scores = {}
+        if any((unseen.labels[rows] != UNLABELLED).any() for rows in unseen.operations):
             job.seed("calibration")
-            config = calibrate(model, unseen, config, settings)
+            patients = [case.patient for case in cases]
+            config, answers = held_out_answers(model, unseen, readers, patients, config, settings)
+            config, scores = calibrated(config, answers), scores_of(answers)
         model.encoder = encoder
         job.save("metadiff", model.state_dict())
         front.keep_trunk()
-        return Trained(config, _count_segments(job.split.train))
+        familiarity = _familiarity(front, whole, cases)
+        return Trained(config, familiarity, scores, _count_segments(job.split.train))
 
     def served(self, run: Run, trunk: Trunk) -> Served:
         settings = SurgerySettings.model_validate(run.record.settings)
@@ -107,8 +126,15 @@ class SurgeryRecipe(Recipe):
         phases = model.classifier.out_features
 
         def frame(_: int) -> dict[str, Tensor]:
-            tokens = trunk(torch.rand(1, 3, trunk.size, trunk.size))
-            return {"tokens": tokens, "memory": torch.rand_like(model.blank_memory(1)) - 0.5}
+            inputs = {
+                "tokens": trunk(torch.rand(1, 3, trunk.size, trunk.size)),
+                "memory": torch.rand_like(model.blank_memory(settings.members)) - 0.5,
+            }
+            timed = settings.encoder == "probe"
+            return inputs | ({"clock": torch.rand(1, CLOCK_SIGNALS)} if timed else {})
+
+        def step(tokens: Tensor, memory: Tensor, *clock: Tensor) -> tuple[Tensor, Tensor]:
+            return model.step(model.encoder(tokens, *clock), memory)
 
         def trajectories(count: int) -> dict[str, Tensor]:
             return {
@@ -118,7 +144,7 @@ class SurgeryRecipe(Recipe):
             }
 
         extent = Extent(settings.samples, max(settings.samples, MOST_TRAJECTORIES))
-        graphs = {"temporal": GraphSpec(model, model.step, frame, ["probabilities", "next_memory"])}
+        graphs = {"temporal": GraphSpec(model, step, frame, ["probabilities", "next_memory"])}
         if settings.diffusion:
             denoiser = model.denoiser
             graphs["denoiser"] = GraphSpec(denoiser, denoiser, trajectories, ["label"], extent)
@@ -130,48 +156,22 @@ def _count_segments(cases: list[Case]) -> dict[str, int]:
     return Counter(phase for case in runs for phase, _ in case)
 
 
-def _training_course(
-    job: Job, front: Front, cases: list[Case], settings: SurgerySettings
-) -> Course:
-    course = build_course(job, front, cases, settings.augmentation.views, settings)
-    return with_less_data(course, settings, job.seed("less data"))
-
-
-def _plain_courses(
-    job: Job, front: Front, settings: SurgerySettings
-) -> tuple[Course, Course | None]:
-    """Operations to learn from, and others to calibrate on."""
-    validation = job.split.validation
-    return (
-        _training_course(job, front, job.split.train, settings),
-        build_course(job, front, validation, 1, settings) if validation else None,
+def _familiarity(front: Front, course: Course, cases: list[Case]) -> Familiarity | None:
+    assert isinstance(course.inputs, Column)
+    thinned = [rows[sorted(spread(len(rows), PICTURES_EACH))] for rows in course.as_filmed()]
+    return summarise_pictures(
+        [cases[course.recordings[rows[0]]].patient for rows in thinned],
+        [front.signatures(course.inputs, torch.from_numpy(rows)) for rows in thinned],
     )
 
 
-def _cross_fitted_courses(
-    job: Job, front: Front, probe: ProbeEncoder, settings: SurgerySettings
-) -> tuple[Course, Course | None]:
-    """Made-up operations to learn from, and the real ones to calibrate on."""
-    cases, phases = job.split.seen, phases_of(job.dataset, settings)
-    real = _training_course(job, front, cases, settings)
-    batches = torch.arange(len(real.labels)).split(FRAMES_AT_ONCE)
-    pooled = torch.cat([probe.pool(front(real.inputs[rows])).cpu() for rows in batches])
-    patients = np.unique([case.patient for case in cases], return_inverse=True)[1]
-    logits = fit_probe(
-        probe, pooled, real.labels, patients[real.recordings], settings.probe_strength
+def _plain_courses(job: Job, whole: Course, settings: SurgerySettings) -> tuple[Course, Course]:
+    """Operations to learn from, and the validation patients' to calibrate on."""
+    (held_out,) = held_out_rows(job, whole)
+    training = replace(
+        whole,
+        labels=np.where(held_out, UNLABELLED, whole.labels),
+        operations=[rows for rows in whole.operations if not held_out[rows[0]]],
     )
-    real = replace(real, inputs=logits)
-
-    tested = {case.patient for case in job.split.test}
-    timelines = [
-        [phases.index(phase) for phase in timeline if phase in phases]
-        for patient, timeline in job.dataset.timelines.items()
-        if patient not in tested
-    ] or [real.labels[rows].tolist() for rows in real.operations]
-    rng = job.seed("timelines")
-    made_up = make_up_operations(settings.timelines, timelines, real.operations, real.labels, rng)
-    as_filmed = real.operations[:: settings.augmentation.views] * CALIBRATION_DRAWS
-    return (
-        with_fresh_errors(real, made_up, settings.probe_noise, rng),
-        with_fresh_errors(real, as_filmed, settings.probe_noise, rng),
-    )
+    unseen = replace(whole, operations=[rows for rows in whole.as_filmed() if held_out[rows[0]]])
+    return with_less_data(training, settings, job.seed("less data")), unseen

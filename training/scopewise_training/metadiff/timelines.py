@@ -1,20 +1,37 @@
 """Made-up operations: real frames laid along the phases of real label files.
 
-Label files are plentiful where frames are few, and they teach the order of an operation.
+Label files are plentiful where frames are few, and they teach the order and pace of an operation.
 """
 
 from collections.abc import Sequence
 from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 
 from scopewise_training.metadiff.course import Rows
 
-COLD_START_SHARE = 0.5
-LONGEST_STRIDE_S = 25
+STEADY_SHARE = 0.2
+"""Of operations that have a frame in every second. The others have bursts and gaps."""
+COLD_START_SHARE = 0.3
+"""Of streams whose time starts in mid-operation."""
+LATE_START_SHARE = 0.2
+"""Of streams whose time starts with the operation, but whose first usable frame comes later."""
+MISLED_SHARE = 0.2
+"""Of streams whose first frames look like some other phase."""
+MOST_MISLEADING = 12
 WHOLE_SHARE = 0.15
 """Of operations that run to their end. The rest stop early, so that starts are seen often."""
 LONGEST_PART = 300
+
+
+class Viewing(NamedTuple):
+    """What one stream shows, frame by frame."""
+
+    shown: Rows
+    labelled: Rows
+    """The rows whose phases are the truth."""
+    seconds: Rows
 
 
 def make_up_operations(
@@ -23,26 +40,39 @@ def make_up_operations(
     recordings: Sequence[Rows],
     labels: Rows,
     rng: np.random.Generator,
-) -> list[Rows]:
+) -> list[Viewing]:
     """Each takes its frames from one recording, so that it errs as one patient's frames do."""
     by_phase = [
         {p: rows[labels[rows] == p] for p in np.unique(labels[rows])} for rows in recordings
     ]
     richness = np.array([len(phases) for phases in by_phase], float) ** 2
     runs = [[(p, len(list(run))) for p, run in groupby(line)] for line in timelines]
-    operations = []
+    viewings = []
     for _ in range(count):
         own = by_phase[rng.choice(len(by_phase), p=richness / richness.sum())]
-        stride_s = LONGEST_STRIDE_S ** rng.random()
-        parts = []
-        for phase, seconds in runs[rng.integers(len(runs))]:
+        density = None if rng.random() < STEADY_SHARE else rng.lognormal(0.3, 0.7)
+        parts, start_s = [], 0
+        for phase, usual_s in runs[rng.integers(len(runs))]:
+            duration_s = 1 + int(usual_s * rng.lognormal(0, 0.35))
             lenders = [own] if phase in own else [other for other in by_phase if phase in other]
             if lenders:
-                length = 1 + int(seconds / stride_s * rng.lognormal(0, 0.6))
-                parts.append(_stretched(lenders[rng.integers(len(lenders))][phase], length, rng))
+                seconds = _filmed(duration_s, density, rng)
+                rows = _stretched(lenders[rng.integers(len(lenders))][phase], len(seconds), rng)
+                parts.append(np.stack([rows, start_s + seconds]))
+            start_s += duration_s
         if parts:
-            operations.append(_excerpt(parts, rng))
-    return operations
+            rows, seconds = _excerpt(parts, rng)
+            viewings.append(Viewing(_misleading(rows, [*own.values()], rng), rows, seconds))
+    return viewings
+
+
+def _filmed(duration_s: int, density: float | None, rng: np.random.Generator) -> Rows:
+    """The seconds of a phase that have a frame. Short phases get more than their share."""
+    if density is None:
+        return np.arange(duration_s)
+    count = 1 + int(density * np.sqrt(duration_s) * rng.lognormal(0, 0.7))
+    waits = rng.dirichlet(np.full(count + 1, 0.3))
+    return np.unique((np.cumsum(waits)[:-1] * (duration_s - 1)).astype(np.int64))
 
 
 def _stretched(rows: Rows, length: int, rng: np.random.Generator) -> Rows:
@@ -52,9 +82,21 @@ def _stretched(rows: Rows, length: int, rng: np.random.Generator) -> Rows:
 
 
 def _excerpt(parts: list[Rows], rng: np.random.Generator) -> Rows:
-    """A stream may start in any phase."""
-    if rng.random() < COLD_START_SHARE:
+    """Each part holds a phase's rows above their seconds. A stream may start in any of them."""
+    lot = rng.random()
+    if lot < COLD_START_SHARE + LATE_START_SHARE:
         first, *rest = parts[rng.integers(len(parts)) :]
-        parts = [first[rng.integers(len(first)) :], *rest]
-    rows = np.concatenate(parts)
-    return rows if rng.random() < WHOLE_SHARE else rows[:LONGEST_PART]
+        parts = [first[:, rng.integers(first.shape[1]) :], *rest]
+    frames = np.concatenate(parts, 1)
+    if lot < COLD_START_SHARE:
+        frames[1] -= frames[1, 0]
+    return frames if rng.random() < WHOLE_SHARE else frames[:, :LONGEST_PART]
+
+
+def _misleading(rows: Rows, phases: list[Rows], rng: np.random.Generator) -> Rows:
+    """So that the LSTM learns to give up an early belief."""
+    shown = rows.copy()
+    if rng.random() < MISLED_SHARE:
+        count = min(int(rng.integers(MOST_MISLEADING)) + 1, len(rows))
+        shown[:count] = rng.choice(phases[rng.integers(len(phases))], count)
+    return shown

@@ -4,11 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from scopewise_training.evaluation.bootstrap import Bootstrap, Values, defined_mean
+from scopewise_training.evaluation.bootstrap import Bootstrap, Flags, Values, defined_mean
 from scopewise_training.evaluation.observations import Doubt, Operation
-from scopewise_training.evaluation.report import Cell, Findings, Table, percent
+from scopewise_training.evaluation.ranking import Ranking
+from scopewise_training.evaluation.reliability import add_reliability
+from scopewise_training.evaluation.report import Cell, Curves, Findings, Line, Table, percent
 
 SIGNIFICANCE = 0.05
+WIDE = 0.9
 
 
 def add_doubt(
@@ -17,6 +20,11 @@ def add_doubt(
     frames = [_frame_values(operation) for operation in operations]
     for name in frames[0]:
         found.scores[name] = bootstrap.pooled_mean([values[name] for values in frames])
+
+    _add_confidence(found, operations, bootstrap)
+    found.scores["prediction_set_coverage_by_video"] = bootstrap.mean(
+        [defined_mean(values["prediction_set_coverage"]) for values in frames]
+    )
 
     truth = np.array([phase for operation in operations for phase in operation.truth])
     pooled = {name: np.concatenate([values[name] for values in frames]) for name in frames[0]}
@@ -38,19 +46,47 @@ def add_doubt(
     found.tables.append(table)
 
 
+def _add_confidence(found: Findings, operations: Sequence[Operation], bootstrap: Bootstrap) -> None:
+    """How well the probability behind `confident` tells right answers from wrong ones."""
+    confidences = [_column(operation, "confidence") for operation in operations]
+    hits = [_hits(o)[~np.isnan(row)] for o, row in zip(operations, confidences, strict=True)]
+    confidences = [row[~np.isnan(row)] for row in confidences]
+    found.scores["error_auc"] = Ranking(hits, confidences).areas(bootstrap.weights).auc
+    add_reliability(found, hits, confidences, bootstrap)
+
+    surest_first = np.concatenate(hits)[np.argsort(-np.concatenate(confidences), kind="stable")]
+    answered = np.unique(np.ceil(np.linspace(0.02, 1, 50) * len(surest_first)).astype(int))
+    accuracies = (surest_first.cumsum()[answered - 1] / answered).round(4).tolist()
+    found.plots.append(
+        Curves(
+            title="Accuracy against the share of frames answered",
+            x_label="Share of frames answered, the surest first",
+            y_label="Accuracy",
+            lines=[Line(label="Model", x=(answered / len(surest_first)).tolist(), y=accuracies)],
+            chance=(accuracies[-1], accuracies[-1]),
+        )
+    )
+
+
+def _column(operation: Operation, name: str) -> Values:
+    doubts = operation.doubts or [None] * len(operation.truth)
+    return np.array([entry and getattr(entry, name) for entry in doubts], float)
+
+
+def _hits(operation: Operation) -> Flags:
+    return np.array([y == q for y, q in zip(operation.truth, operation.predicted, strict=True)])
+
+
 def _frame_values(operation: Operation) -> dict[str, Values]:
     """What each frame adds to each mean, or NaN where it takes no part."""
-    doubts = operation.doubts or [None] * len(operation.truth)
-    doubt = {
-        name: np.array([entry and getattr(entry, name) for entry in doubts], float)
-        for name in Doubt.model_fields
-    }
-    hit = np.array([y == q for y, q in zip(operation.truth, operation.predicted, strict=True)])
+    names = Doubt.model_fields.keys() - {"probabilities"}
+    doubt, hit = {name: _column(operation, name) for name in names}, _hits(operation)
     assessed = ~np.isnan(doubt["p_value"])
     right, rejected = np.where(assessed, hit, np.nan), doubt["p_value"] < SIGNIFICANCE
     return {
         "confident_share": doubt["confident"],
         "accuracy_when_confident": np.where(doubt["confident"] == 1, right, np.nan),
+        "wide_piw_share": np.where(assessed, doubt["piw"] > WIDE, np.nan),
         "piw_when_right": np.where(hit, doubt["piw"], np.nan),
         "piw_when_wrong": np.where(hit, np.nan, doubt["piw"]),
         "true_phase_piw_when_wrong": np.where(hit, np.nan, doubt["true_phase_piw"]),
@@ -59,6 +95,7 @@ def _frame_values(operation: Operation) -> dict[str, Values]:
         "accuracy_when_not_rejected": np.where(rejected, np.nan, right),
         "prediction_set_coverage": doubt["covered"],
         "prediction_set_size": doubt["set_size"],
+        "unfamiliar_frames": doubt["unfamiliar"],
     }
 
 

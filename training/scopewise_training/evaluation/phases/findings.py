@@ -55,8 +55,9 @@ def score_phases(observations: Observations, bootstrap: Bootstrap) -> Findings:
             )
     _add_timeline_scores(found, operations, phases, observations.dataset, bootstrap)
     found.tables += [displays.phase_table(tally, phases), *displays.detail_tables(found.details)]
-    if any(operation.doubts for operation in operations):
+    if any(any(operation.doubts) for operation in operations):
         add_doubt(found, operations, phases, bootstrap)
+        found.scores |= _served_scores(operations, tally, phases, bootstrap)
     found.tables.append(displays.video_table(tally, bootstrap))
     return found
 
@@ -83,6 +84,21 @@ def _strict_scores(tally: Tally, bootstrap: Bootstrap) -> dict[str, Values]:
         "balanced_accuracy": defined_mean(_pooled_recalls(tally, bootstrap), 1),
         "video_accuracy": bootstrap.mean(tally.accuracy()),
         **{name: _videos_first(cells, bootstrap) for name, cells in tally.rule_b().items()},
+    }
+
+
+def _served_scores(
+    operations: Sequence[Operation], tally: Tally, phases: Sequence[str], bootstrap: Bootstrap
+) -> dict[str, Values]:
+    """The baseline knows the commonest phase of the scored frames, which flatters it."""
+    assessed = tally.true - tally.unassessed
+    cold = [np.array(operation.cold_starts, str).reshape(-1, 2) for operation in operations]
+    true = np.array([[(pairs[:, 0] == phase).sum() for phase in phases] for pairs in cold])
+    hits = np.array([[(pairs == phase).all(1).sum() for phase in phases] for pairs in cold])
+    return {
+        "baseline_accuracy": bootstrap.ratio(assessed, assessed.sum(1, keepdims=True)).max(1),
+        "cold_start_accuracy": bootstrap.ratio(hits.sum(1), true.sum(1)),
+        "cold_start_balanced_accuracy": defined_mean(bootstrap.ratio(hits, true), 1),
     }
 
 

@@ -1,0 +1,3 @@
+from tests.cli.conftest import scopewise
+
+__all__ = ["scopewise"]

@@ -8,14 +8,20 @@ from typing import Any, ClassVar
 import numpy as np
 
 from scopewise_inference.bundle import Bundle
+from scopewise_inference.familiarity import Lookout
 from scopewise_inference.footage import Footage, Progress, Survey
-from scopewise_inference.sessions import Floats, Runtime
+from scopewise_inference.runtime import Runtime
+from scopewise_inference.sessions import Floats
+from scopewise_media.charts import draw_timeline
 from scopewise_media.frame import Picture, resize
 from scopewise_media.stills import encode_png
 from scopewise_schemas.base import Side
 from scopewise_schemas.errors import InputError
 from scopewise_schemas.options import Options
 from scopewise_schemas.results import Image, ImageKind, Model, Notice, Result, Stretch
+
+LEAST_SIDE = 448
+"""Of a frame, for finding its field of view and its faults, and for a preview."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +31,7 @@ class Analysis:
     """PNG files by name. Each image's `url` in the result is one of these names."""
     faults: Mapping[str, int] = field(default_factory=dict)
     """How many frames were not assessed, by reason."""
+    unfamiliar_frames: int = 0
 
 
 class Album:
@@ -54,16 +61,20 @@ def model_input(picture: Picture, size: int) -> Floats:
 
 def describe(bundle: Bundle, runtime: Runtime) -> Model:
     manifest = bundle.manifest
-    rounded = any(graph.weights == "int8" for graph in manifest.graphs.values())
+    trunk = manifest.graphs.get("trunk")
+    precision: str = runtime.precision_of("trunk", trunk) if trunk else "fp32"
+    if trunk and trunk.weights == "int8" and precision != "int8":
+        precision += " with int8 weights"
     return Model(
         name=manifest.name,
         task=manifest.task,
         version=manifest.version,
         sha256=bundle.sha256,
         provider=runtime.provider,
-        precision="fp32 with int8 weights" if rounded else "fp32",
+        precision=precision,
         trained_on=manifest.provenance.trained_on,
-        intended_use=manifest.provenance.intended_use,
+        intended_use=f"{manifest.provenance.intended_use} {manifest.shortfall}".rstrip(),
+        threshold=getattr(manifest.config, "threshold", None),
     )
 
 
@@ -75,10 +86,14 @@ class Analyser(ABC):
     def __init__(self, bundle: Bundle, runtime: Runtime) -> None:
         self.manifest = bundle.manifest
         self.model = describe(bundle, runtime)
+        self.cores = runtime.cores
+        self.least_side = max(2 * self.manifest.preprocessing.size, LEAST_SIDE)
+        """How far a frame may be reduced before it is cropped to the scope's field of view."""
         caveats = self.manifest.provenance.caveats.items()
         self.caveats = [Notice(code=code, message=message) for code, message in caveats]
         self._trunk = runtime.session(bundle, "trunk")
         bundle.require_input("trunk", "pictures", self.manifest.preprocessing.size)
+        self.lookout = Lookout(self.manifest.familiarity)
 
     def check(self, recording: Footage, options: Options) -> None:
         """Refuse options that don't fit the task or the files, before any work is done."""
@@ -91,12 +106,21 @@ class Analyser(ABC):
     ) -> Analysis:
         self.check(recording, options)
         survey = Survey(recording, self.manifest.fps, progress)
-        return replace(self._analyse(survey, options), faults=survey.faults)
+        analysis = _with_timeline(self._analyse(survey, options))
+        return replace(
+            analysis, faults=survey.faults, unfamiliar_frames=survey.strangers.unfamiliar
+        )
 
     def encode(self, *clip: Picture) -> Floats:
         """The trunk's tokens for one picture or clip. No answer depends on a batch."""
         size = self.manifest.preprocessing.size
         return self._trunk(pictures=np.concatenate([model_input(one, size) for one in clip]))[0]
+
+    def _look_at(self, picture: Picture, survey: Survey) -> Floats:
+        """The tokens of a picture that is judged, counted if it is unfamiliar."""
+        tokens = self.encode(picture)
+        survey.strangers.count(self.lookout.is_unfamiliar(tokens))
+        return tokens
 
     @abstractmethod
     def _analyse(self, survey: Survey, options: Options) -> Analysis: ...
@@ -108,12 +132,25 @@ class Analyser(ABC):
         return {
             "assessed": reason is None,
             "reason": reason,
-            "warnings": [*survey.footage.warnings, *notices, *self.caveats],
+            "warnings": [
+                *survey.strangers.notices(),
+                *survey.footage.warnings,
+                *notices,
+                *self.caveats,
+            ],
             "model": self.model,
             "input": survey.footage.input,
             "seed": options.seed,
             "not_assessed": survey.unassessed.stretches,
         }
+
+
+def _with_timeline(analysis: Analysis) -> Analysis:
+    if (timeline := draw_timeline(analysis.result)) is None:
+        return analysis
+    image = Image(kind="timeline", url="timeline.png")
+    result = analysis.result.model_copy(update={"images": [*analysis.result.images, image]})
+    return Analysis(result, analysis.pictures | {image.url: encode_png(timeline)})
 
 
 def nothing_usable(stretches: Sequence[Stretch]) -> str:

@@ -9,7 +9,7 @@ from scopewise_inference.bundle import Bundle, BundleError
 from scopewise_inference.colonoscopy import ColonoscopyAnalyser
 from scopewise_inference.colposcopy import ColposcopyAnalyser
 from scopewise_inference.mammography import MammographyAnalyser
-from scopewise_inference.sessions import Runtime
+from scopewise_inference.runtime import Runtime
 from scopewise_inference.surgery import SurgeryAnalyser
 from scopewise_schemas.base import Task
 from scopewise_schemas.errors import InputError

@@ -4,7 +4,6 @@ from collections.abc import Collection, Mapping
 from typing import Literal, NamedTuple
 
 import numpy as np
-from scipy.special import expit
 
 from scopewise_inference.analyser import Album, Analysis, nothing_usable
 from scopewise_inference.bundle import Bundle
@@ -20,10 +19,12 @@ from scopewise_inference.keyframes import (
     stage_video,
 )
 from scopewise_inference.medvcr import MedVCRAnalyser, Reading, whole_picture
-from scopewise_inference.sessions import Floats, Runtime
+from scopewise_inference.runtime import Runtime
+from scopewise_inference.sessions import Floats
 from scopewise_media.clock import HOURS, Dial
 from scopewise_media.drawing import draw_clock
-from scopewise_media.frame import Frame, Mask
+from scopewise_media.frame import Frame, Mask, Picture
+from scopewise_media.retouching import with_shadows_of
 from scopewise_schemas.base import Stage
 from scopewise_schemas.manifest import ColposcopyConfig
 from scopewise_schemas.options import Options
@@ -74,7 +75,7 @@ class ColposcopyAnalyser(MedVCRAnalyser):
             return Analysis(ColposcopyResult(**common, keyframes=_keyframes(staging, ())))
 
         key = telling[-1]
-        sighting = self._sight(key.frame, options)
+        sighting = self._sight(key.frame, self._look_at(key.frame.picture, survey), options)
         if self.manifest.preprocessing.clip > 1:
             video = self._read_clips(sighting, survey)
         else:
@@ -102,8 +103,7 @@ class ColposcopyAnalyser(MedVCRAnalyser):
         )
         return Analysis(result, album.pictures)
 
-    def _sight(self, frame: Frame, options: Options) -> Sighting:
-        tokens = self.encode(frame.picture)
+    def _sight(self, frame: Frame, tokens: Floats, options: Options) -> Sighting:
         centre = options.centre
         if centre is None and self._os:
             x, y = self._os(tokens=tokens)[0][0].tolist()
@@ -124,8 +124,8 @@ class ColposcopyAnalyser(MedVCRAnalyser):
         contrast = self._contrast(
             sighting.reading, reference, sighting.regions, options, stage=stage
         )
-        logits = (video + contrast).astype(np.float64)
-        return [round(float(expit(logits[index])), 6) for index in upright(sighting.dial)[1]]
+        logits = video + contrast
+        return [self._probability(logits[index]) for index in upright(sighting.dial)[1]]
 
     def _read_views(
         self,
@@ -139,8 +139,9 @@ class ColposcopyAnalyser(MedVCRAnalyser):
         context = [(stage, view.frame) for stage, view in views.items() if view is not key]
         context += [(view.stage, frame) for view in reversed(telling) for frame in view.others]
         context = context[: self.config.context - 1]
+        others = (self._sight(frame, self.encode(frame.picture), options) for _, frame in context)
         return self._read_video(
-            [sighting.reading, *(self._sight(frame, options).reading for _, frame in context)],
+            [sighting.reading, *(other.reading for other in others)],
             [STAGE_INDEX[key.stage], *(STAGE_INDEX[stage] for stage, _ in context)],
         )[0]
 
@@ -159,6 +160,10 @@ class ColposcopyAnalyser(MedVCRAnalyser):
         in_hours = np.isin(sighting.dial.hour_map(width, height), suspicious)
         return suspected_region(sighting.reading.evidence, width, height) & in_hours
 
+    def _redraw(self, picture: Picture, region: Mask, options: Options, stage: int) -> Picture:
+        """A lesion is paler than benign tissue in either stage. The os, blood and shadows stay."""
+        return with_shadows_of(picture, super()._redraw(picture, region, options, stage))
+
     def _centre_source(self, options: Options) -> Literal["given", "found", "picture"]:
         if options.centre:
             return "given"
@@ -175,7 +180,7 @@ class ColposcopyAnalyser(MedVCRAnalyser):
 
 
 def _find_stages(survey: Survey, options: Options) -> Staging:
-    frames = (frame for frame, _ in survey)
+    frames = (frame for frame, _ in survey.frames())
     if survey.footage.is_stills:
         return stage_stills(frames, options.stages)
     return stage_video(frames, options.stage_times_s or {})

@@ -1,13 +1,11 @@
 """MedVCR's generator in service: the benign frame for the prediction, and the one for people."""
 
-from collections import deque
-
 import cv2
 import numpy as np
 
 from scopewise_inference.analyser import model_input
 from scopewise_inference.ddim import Sampler
-from scopewise_inference.sessions import Floats, Session
+from scopewise_inference.sessions import Floats
 from scopewise_media.frame import Box, Mask, Picture, resize
 from scopewise_media.retouching import fit_patch
 
@@ -32,8 +30,8 @@ def suspected_region(evidence: Floats, width: int, height: int) -> Mask:
 
 
 class Painter:
-    def __init__(self, generator: Session, size: int, sampler: Sampler) -> None:
-        self._generator, self._size, self._sampler = generator, size, sampler
+    def __init__(self, generator: Sampler, size: int, steps: int | None) -> None:
+        self._generator, self._size, self._steps = generator, size, steps
         self.noise_shape = (1, 3, size, size)
 
     def benign_frame(self, reference: Picture, stage: int, noise: Floats) -> Picture:
@@ -65,10 +63,7 @@ class Painter:
             "health": np.array([BENIGN]),
             "stage": np.array([stage]),
         }
-        estimates = self._sampler.estimates(
-            lambda noisy, step: self._generator(noisy=noisy, step=step, **condition)[0], noise
-        )
-        drawn = deque(estimates, maxlen=1).pop()[0].transpose(1, 2, 0)
+        drawn = self._generator.sample(noise, self._steps, **condition)[0].transpose(1, 2, 0)
         return np.ascontiguousarray(np.rint(127.5 * (drawn + 1)), np.uint8)
 
 

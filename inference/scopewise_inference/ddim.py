@@ -1,34 +1,89 @@
 """Deterministic DDIM sampling (Song et al. 2021), for both models."""
 
-from collections.abc import Callable, Iterator
+import hashlib
+from collections.abc import Iterator
+from functools import lru_cache
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
+import onnx
 from numpy.typing import NDArray
+from onnx.helper import make_tensor_value_info
 
-from scopewise_inference.sessions import Floats
-from scopewise_schemas.manifest import Schedule
+from scopewise_inference.bundle import Bundle
+from scopewise_inference.rewriting import Editor
+from scopewise_inference.runtime import Runtime
+from scopewise_inference.sessions import Floats, Inputs
+from scopewise_schemas.manifest import Graph, Schedule, ShapeRange
 
-Estimator = Callable[[Floats, NDArray[np.int64]], Floats]
-"""Noisy signals and their steps → estimates of the clean signals."""
+NOISY_INPUT = {"denoiser": "offset", "generator": "noisy"}
+"""By the role of each graph that diffuses."""
+
+_ONE = ShapeRange(smallest=[1], usual=[1], largest=[1])
 
 
 class Sampler:
-    def __init__(self, schedule: Schedule, steps: int | None = None) -> None:
-        steps = steps or schedule.steps
-        beta = np.linspace(schedule.beta_start, schedule.beta_end, schedule.train_steps)
-        alpha_bar = np.concatenate([[1], np.cumprod(1 - beta)]).astype(np.float32)
-        self._signal, self._spread = np.sqrt(alpha_bar), np.sqrt(1 - alpha_bar)
-        self._times = [schedule.train_steps * left // steps for left in range(steps, -1, -1)]
+    """Runs a graph that estimates the clean signal, step by step, on the runtime's device."""
 
-    def estimates(self, estimate: Estimator, noise: Floats) -> Iterator[Floats]:
-        """Each step's estimate of the clean signal. The last one is the sample."""
-        noisy = noise
-        for now, after in pairwise(self._times):
-            clean = estimate(noisy, np.full(len(noisy), now))
-            implied_noise = (noisy - self._signal[now] * clean) / self._spread[now]
-            noisy = self._signal[after] * clean + self._spread[after] * implied_noise
-            yield clean
+    def __init__(self, bundle: Bundle, role: str, runtime: Runtime) -> None:
+        self._schedule, self._noisy = bundle.manifest.schedule, NOISY_INPUT[role]
+        self._step = runtime.session(bundle, role, derive=as_one_step)
+
+    def estimates(self, noise: Floats, steps: int | None, **conditions: NDArray[Any]) -> Floats:
+        """Every step's estimate of the clean signal."""
+        return np.stack([estimate.numpy() for estimate in self._run(noise, steps, conditions)])
+
+    def sample(self, noise: Floats, steps: int | None, **conditions: NDArray[Any]) -> Floats:
+        """The last estimate. No other is kept."""
+        for estimate in self._run(noise, steps, conditions):
+            last = estimate
+        return np.array(last.numpy(), np.float32)
+
+    def _run(self, noise: Floats, steps: int | None, conditions: Inputs) -> Iterator[Any]:
+        plan = steps_of(self._schedule, steps or self._schedule.steps)
+        return self._step.repeat(self._noisy, {self._noisy: noise, **conditions}, plan)
+
+
+@lru_cache(16)
+def steps_of(schedule: Schedule, count: int) -> list[Inputs]:
+    """For each step, its time, and the shares of the noisy and the clean signal in the next."""
+    beta = np.linspace(schedule.beta_start, schedule.beta_end, schedule.train_steps)
+    alpha_bar = np.concatenate([[1], np.cumprod(1 - beta)])
+    signal, spread = np.sqrt(alpha_bar), np.sqrt(1 - alpha_bar)
+    times = [schedule.train_steps * left // count for left in range(count, -1, -1)]
+    return [
+        {
+            "step": np.array([now], np.int64),
+            "noisy_share": np.array([kept := spread[after] / spread[now]], np.float32),
+            "clean_share": np.array([signal[after] - kept * signal[now]], np.float32),
+        }
+        for now, after in pairwise(times)
+    ]
+
+
+def as_one_step(content: bytes, graph: Graph) -> tuple[bytes, Graph]:
+    """The graph with DDIM's update as a second output.
+
+    All trajectories share one `step`, so that what depends on it alone is computed once.
+    """
+    editor = Editor(model := onnx.load_model_from_string(content))
+    inputs = {one.name: one for one in model.graph.input}
+    [noisy], clean = inputs.keys() & NOISY_INPUT.values(), model.graph.output[0].name
+    if "guide" in inputs:  # MetaDiff estimates y, but diffuses y − z.
+        clean = editor.add("Sub", clean, "guide")
+    parts = editor.add("Mul", noisy, "noisy_share"), editor.add("Mul", clean, "clean_share")
+    following = editor.add("Add", *parts)
+    model.graph.output.append(onnx.helper.make_value_info(following, inputs[noisy].type))
+    inputs["step"].CopyFrom(make_tensor_value_info("step", onnx.TensorProto.INT64, [1]))
+    shares = ["noisy_share", "clean_share"]
+    model.graph.input.extend(make_tensor_value_info(n, onnx.TensorProto.FLOAT, [1]) for n in shares)
+    model.graph.ClearField("value_info")
+    editor.finish()
+    derived = model.SerializeToString()
+    shapes = graph.inputs | dict.fromkeys(["step", *shares], _ONE)
+    changes = {"inputs": shapes, "sha256": hashlib.sha256(derived).hexdigest()}
+    return derived, graph.model_copy(update=changes)
 
 
 def keyed_noise(shape: tuple[int, ...], *key: int) -> Floats:

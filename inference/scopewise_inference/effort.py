@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Literal
 
-Kind = Literal["decode", "model"]
+Kind = Literal["queue", "decode", "model"]
 
 
 @dataclass
@@ -19,7 +19,7 @@ class Effort:
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        """Covers the steps that this thread takes."""
+        """Covers the steps that this thread takes, or hands to others."""
         token = _current.set(self)
         try:
             yield
@@ -30,12 +30,17 @@ class Effort:
 _current: ContextVar[Effort | None] = ContextVar("effort", default=None)
 
 
+def note(kind: Kind, seconds: float) -> None:
+    if effort := _current.get():
+        effort.seconds[kind] += seconds
+
+
 @contextmanager
 def step(kind: Kind) -> Iterator[None]:
-    effort = _current.get() or Effort()
-    effort.before_each_step()
+    if effort := _current.get():
+        effort.before_each_step()
     started_at = time.perf_counter()
     try:
         yield
     finally:
-        effort.seconds[kind] += time.perf_counter() - started_at
+        note(kind, time.perf_counter() - started_at)

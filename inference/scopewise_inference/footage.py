@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
 
 from scopewise_inference.effort import step
+from scopewise_inference.familiarity import Strangers
 from scopewise_media.frame import Frame, Picture
 from scopewise_schemas.base import Side
 from scopewise_schemas.results import Input, Notice, Stretch
@@ -31,7 +32,7 @@ class Footage(Protocol):
     def input(self) -> Input: ...
     @property
     def warnings(self) -> list[Notice]: ...
-    def frames(self, fps: float) -> Iterator[Frame]: ...
+    def frames(self, fps: float, least_side: int | None = None) -> Iterator[Frame]: ...
     def pictures(self, fps: float) -> Iterator[tuple[float, Picture]]: ...
 
 
@@ -49,17 +50,17 @@ class Unassessed:
 
 
 class Survey:
-    """Iterates over the sampled frames, each with the time until which it stands."""
-
     def __init__(self, footage: Footage, fps: float, progress: Progress) -> None:
         self.footage, self._fps, self._progress = footage, fps, progress
         self.unassessed = Unassessed()
+        self.strangers = Strangers()
         self.usable_frames = 0
         self.faults: Counter[str] = Counter()
 
-    def __iter__(self) -> Iterator[tuple[Frame, float]]:
+    def frames(self, least_side: int | None = None) -> Iterator[tuple[Frame, float]]:
+        """Each sampled frame, with the time until which it stands."""
         held = None
-        for frame in _decoded(self.footage.frames(self._fps)):
+        for frame in _decoded(self.footage.frames(self._fps, least_side)):
             expected_s = self.footage.expected_duration_s
             self._progress(min(frame.time_s / expected_s, 0.99) if expected_s else 0)
             if held:

@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import expit
 
 from scopewise_inference.analyser import Album, Analysis, nothing_usable
 from scopewise_inference.bundle import Bundle
 from scopewise_inference.counterfactual import suspected_region
 from scopewise_inference.footage import Footage, Survey
 from scopewise_inference.medvcr import MedVCRAnalyser, Reading, whole_picture
-from scopewise_inference.sessions import Runtime
+from scopewise_inference.runtime import Runtime
+from scopewise_inference.sessions import Floats
 from scopewise_media.frame import Frame, Mask, Picture, Pixel
 from scopewise_media.mammograms import chest_is_on_the_right, frame_mammogram
 from scopewise_schemas.base import Side
@@ -46,7 +46,8 @@ class MammographyAnalyser(MedVCRAnalyser):
         album, scores = Album(), []
         for side, frame in frames.items():
             reference = next((seen[other] for other in seen if other != side), seen[side])
-            reading, probability = self._judge(seen[side], reference, side, options)
+            tokens = self._look_at(seen[side], survey)
+            reading, probability = self._judge(tokens, reference, side, options)
             scores.append(SideScore(side=side, probability=probability))
             region = _region(frame, reading) if probability >= self.config.threshold else None
             self._illustrate(album, frame, region, options, side=side)
@@ -57,14 +58,14 @@ class MammographyAnalyser(MedVCRAnalyser):
         )
 
     def _judge(
-        self, picture: Picture, reference: Picture, side: Side, options: Options
+        self, tokens: Floats, reference: Picture, side: Side, options: Options
     ) -> tuple[Reading, float]:
         """Eq. 12. The noise is keyed by the side, so the order of the files does not matter."""
         regions = whole_picture(self.manifest.preprocessing.grid)
-        reading = self._read(self.encode(picture), regions)
+        reading = self._read(tokens, regions)
         _, by_frame = self._read_video([reading], [0])
         contrast = self._contrast(reading, reference, regions, options, key=list(Side).index(side))
-        return reading, round(float(expit(float((by_frame[0] + contrast)[0]))), 6)
+        return reading, self._probability((by_frame[0] + contrast)[0])
 
     def _redraw(self, picture: Picture, region: Mask, options: Options, stage: int) -> Picture:
         """The generator knows one orientation, and draws in colour."""

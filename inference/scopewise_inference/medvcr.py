@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import expit
 
 from scopewise_inference.analyser import Album, Analyser
 from scopewise_inference.bundle import Bundle
@@ -10,7 +11,8 @@ from scopewise_inference.clips import padded
 from scopewise_inference.counterfactual import Painter
 from scopewise_inference.ddim import Sampler, keyed_noise
 from scopewise_inference.footage import Footage
-from scopewise_inference.sessions import Floats, Runtime
+from scopewise_inference.runtime import Runtime
+from scopewise_inference.sessions import Floats
 from scopewise_media.drawing import draw_difference, stamp_synthetic
 from scopewise_media.frame import Frame, Mask, Picture
 from scopewise_schemas.base import Side
@@ -43,7 +45,8 @@ class MedVCRAnalyser(Analyser):
         assert isinstance(bundle.manifest.config, MedVCRConfig)
         self._generator_size = bundle.manifest.config.generator_size
         self._dual = bundle.manifest.config.dual
-        self._generator = runtime.session(bundle, "generator")
+        self._calibration = bundle.manifest.config.scale, bundle.manifest.config.shift
+        self._generator = Sampler(bundle, "generator", runtime)
         self._frame = runtime.session(bundle, "frame")
         self._video = runtime.session(bundle, "video")
         bundle.require_input("generator", "noisy", self._generator_size)
@@ -51,6 +54,9 @@ class MedVCRAnalyser(Analyser):
 
     def check(self, recording: Footage, options: Options) -> None:
         super().check(recording, options)
+        self.check_effort(options)
+
+    def check_effort(self, options: Options) -> None:
         schedule = self.manifest.schedule
         if (options.steps or schedule.steps) * self._samples(options) > MAX_GENERATOR_RUNS:
             raise LimitError(
@@ -84,14 +90,22 @@ class MedVCRAnalyser(Analyser):
         the same on the benign counterfactual."""
         if not self._dual:
             return np.zeros_like(observed.logits)
+        return observed.logits - self._if_benign(reference, regions, options, stage, key)
+
+    def _if_benign(
+        self, reference: Picture, regions: Floats, options: Options, stage: int, key: int
+    ) -> Floats:
         painter = self._painter(options.steps)
         logits = []
         for sample in range(self._samples(options)):
             noise = keyed_noise(painter.noise_shape, options.seed, key, sample)
             benign = painter.benign_frame(reference, stage, noise)
             logits.append(self._read(self.encode(benign), regions).logits)
-        if_benign: Floats = np.mean(logits, axis=0)
-        return observed.logits - if_benign
+        return np.asarray(np.mean(logits, axis=0))
+
+    def _probability(self, logit: float) -> float:
+        scale, shift = self._calibration
+        return round(float(expit(scale * float(logit) + shift)), 6)
 
     def _illustrate(
         self,
@@ -118,8 +132,7 @@ class MedVCRAnalyser(Analyser):
         return painter.redraw(picture, region, stage, noise)
 
     def _painter(self, steps: int | None) -> Painter:
-        sampler = Sampler(self.manifest.schedule, steps)
-        return Painter(self._generator, self._generator_size, sampler)
+        return Painter(self._generator, self._generator_size, steps)
 
     def _samples(self, options: Options) -> int:
         return options.samples or self.manifest.schedule.samples

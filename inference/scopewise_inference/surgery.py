@@ -3,13 +3,16 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from scopewise_inference.analyser import Analyser, Analysis, nothing_usable, sequence_notices
 from scopewise_inference.bundle import Bundle
 from scopewise_inference.ddim import Sampler, keyed_noise
 from scopewise_inference.effort import step
+from scopewise_inference.familiarity import UNFAMILIAR_FRAME
 from scopewise_inference.footage import Survey
-from scopewise_inference.sessions import Floats, Runtime
+from scopewise_inference.runtime import Runtime
+from scopewise_inference.sessions import Floats
 from scopewise_inference.timeline import Timeline, second_of
 from scopewise_inference.uncertainty import summarise
 from scopewise_media.frame import Frame, Picture
@@ -27,6 +30,15 @@ class TrackerState:
     memory: bytes
     """The LSTM's, as little-endian float32."""
     framing: Framing | None
+    remembered_second: int = -1
+    """That of the last frame in the memory. Later frames may have been turned away."""
+
+
+def clock(second: ArrayLike, previous: ArrayLike) -> Floats:
+    """What a model may know of time: how long the stream has run, and the gap before a frame."""
+    elapsed_s, gap_s = np.asarray(second), np.maximum(np.subtract(second, previous), 1)
+    signals = [np.log1p(elapsed_s / 120), np.minimum(elapsed_s / 1800, 3), np.log(gap_s) / 2]
+    return np.stack(signals, -1, dtype=np.float32)
 
 
 class SurgeryAnalyser(Analyser):
@@ -36,7 +48,7 @@ class SurgeryAnalyser(Analyser):
         self.config = bundle.manifest.config
         self._temporal = runtime.session(bundle, "temporal")
         if self.config.diffusion:
-            self._denoiser = runtime.session(bundle, "denoiser")
+            self._denoiser = Sampler(bundle, "denoiser", runtime)
             bundle.require_input("denoiser", "guide", len(self.config.phases))
 
     def start(self, options: Options) -> "PhaseTracker":
@@ -45,29 +57,35 @@ class SurgeryAnalyser(Analyser):
     def blank_memory(self) -> Floats:
         return np.zeros(self.manifest.graphs["temporal"].inputs["memory"].usual, np.float32)
 
-    def classify(self, picture: Picture, memory: Floats) -> tuple[Floats, Floats]:
-        """The classifier's probabilities, and the memory after this picture."""
-        probabilities, memory = self._temporal(tokens=self.encode(picture), memory=memory)
+    def classify(self, tokens: Floats, memory: Floats, timing: Floats) -> tuple[Floats, Floats]:
+        """The probabilities by each member of the classifier, and the memory after this frame."""
+        probabilities, memory = self._temporal(tokens=tokens, memory=memory, clock=timing[None])
         return probabilities, memory
 
-    def denoise(self, probabilities: Floats, noise: Floats, sampler: Sampler) -> Floats:
-        """All trajectories in one batch. The diffusion runs on y − z, which starts as noise."""
+    def denoise(self, probabilities: Floats, noise: Floats, steps: int | None) -> Floats:
+        """All trajectories in one batch, dealt out to the members in turn.
+
+        The diffusion runs on y − z, which starts as noise.
+        """
         if not self.config.diffusion:
-            return probabilities[None]
-        guide = probabilities + np.float32(self.config.guide_noise) * noise[0]
-        offsets = sampler.estimates(
-            lambda offset, at: self._denoiser(offset=offset, guide=guide, step=at)[0] - guide,
-            noise[1],
-        )
-        return np.stack([offset + guide for offset in offsets])
+            return np.asarray(probabilities.mean(0)[None, None])
+        dealt = np.resize(probabilities, noise[0].shape)
+        guide = dealt + np.float32(self.config.guide_noise) * noise[0]
+        return self._denoiser.estimates(noise[1], steps, guide=guide)
+
+    def encode_if_usable(self, frame: Frame) -> Floats | str:
+        return frame.fault or self.encode(frame.picture)
 
     def _analyse(self, survey: Survey, options: Options) -> Analysis:
         tracker, timeline, steps = self.start(options), Timeline(), []
-        for frame, _ in survey:
-            answer = tracker.assess(frame)
+        # Not reduced, so that the same pictures in a stream get the very same answers.
+        frames = (frame for frame, _ in survey.frames())
+        for frame, encoded in self.cores.ahead(self.encode_if_usable, frames):
+            answer = tracker.take(encoded, frame.time_s)
             timeline.add(frame.time_s, answer)
             if isinstance(answer, Phase):
                 steps.append(answer)
+                survey.strangers.count(UNFAMILIAR_FRAME in answer.warnings)
         segments = timeline.segments
         if segments:
             end_s = min(segments[-1].end_s, survey.end_s(steps[-1].time_s))
@@ -82,12 +100,11 @@ class PhaseTracker:
 
     def __init__(self, analyser: SurgeryAnalyser, options: Options) -> None:
         schedule = analyser.manifest.schedule
-        self._analyser, self._seed = analyser, options.seed
-        self._sampler = Sampler(schedule, options.steps)
+        self._analyser, self._seed, self._steps = analyser, options.seed, options.steps
         self._noise_shape = (2, options.samples or schedule.samples, len(analyser.config.phases))
         self._viewfinder = Viewfinder()
         self._memory = analyser.blank_memory()
-        self._second = -1
+        self._second = self._remembered_second = -1
 
     def advances(self, time_s: float) -> bool:
         return second_of(time_s) > self._second
@@ -99,22 +116,34 @@ class PhaseTracker:
         return self.assess(frame)
 
     def assess(self, frame: Frame) -> Phase | str:
-        second, advances = second_of(frame.time_s), self.advances(frame.time_s)
-        if frame.fault:
-            self._second = max(self._second, second)
-            return frame.fault
-        probabilities, memory = self._analyser.classify(frame.picture, self._memory)
+        return self.take(self._analyser.encode_if_usable(frame), frame.time_s)
+
+    def take(self, encoded: Floats | str, time_s: float) -> Phase | str:
+        """Answer a frame's tokens, or pass its fault on."""
+        if isinstance(encoded, str):
+            self._second = max(self._second, second_of(time_s))
+            return encoded
+        return self.follow(encoded, time_s)
+
+    def follow(self, tokens: Floats, time_s: float) -> Phase:
+        """Answer a frame that is usable, and has been encoded."""
+        second = second_of(time_s)
+        timing = clock(second, self._remembered_second)
+        probabilities, memory = self._analyser.classify(tokens, self._memory, timing)
         noise = keyed_noise(self._noise_shape, self._seed, second)
-        estimates = self._analyser.denoise(probabilities, noise, self._sampler)
-        answer = summarise(frame.time_s, estimates, self._analyser.config)
-        if advances:
-            self._memory, self._second = memory, second
+        estimates = self._analyser.denoise(probabilities, noise, self._steps)
+        answer = summarise(time_s, estimates, self._analyser.config)
+        if self.advances(time_s):
+            self._memory, self._second, self._remembered_second = memory, second, second
+        if self._analyser.lookout.is_unfamiliar(tokens):
+            return answer.model_copy(update={"warnings": [UNFAMILIAR_FRAME]})
         return answer
 
     def state(self) -> TrackerState:
         memory = self._memory.astype("<f4").tobytes()
-        return TrackerState(self._second, memory, self._viewfinder.framing)
+        return TrackerState(self._second, memory, self._viewfinder.framing, self._remembered_second)
 
     def restore(self, state: TrackerState) -> None:
         self._second, self._viewfinder.framing = state.second, state.framing
+        self._remembered_second = state.remembered_second
         self._memory = np.frombuffer(state.memory, "<f4").reshape(self._memory.shape)

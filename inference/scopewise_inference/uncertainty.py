@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import special
 
 from scopewise_inference.sessions import Floats
@@ -11,6 +12,9 @@ from scopewise_schemas.results import Phase
 
 PERCENTILES = (2.5, 97.5)
 DECIMALS = 6
+TINY = 1e-9
+
+Values = NDArray[np.float64]
 
 
 def end_probabilities(ends: Floats, temperature: float) -> Floats:
@@ -27,15 +31,18 @@ def paired_p_value(first: Floats, second: Floats) -> float:
     return float(2 * special.stdtr(len(differences) - 1, -abs(t)))
 
 
+def sharpened(probabilities: Values, sharpness: float) -> Values:
+    """Temperature scaling, along the last axis."""
+    return np.asarray(special.softmax(sharpness * np.log(probabilities.clip(TINY)), axis=-1))
+
+
 def summarise(time_s: float, estimates: Floats, config: SurgeryConfig) -> Phase:
     """`estimates` holds the denoiser's y_0, as steps × trajectories × phases."""
     ends = estimates[-1]
     # Trajectories end on one-hot corners, so intervals from their ends are nearly all [0, 1].
     by_path = config.readout == "path"
     trajectories = estimates.mean(0) if by_path else end_probabilities(ends, config.temperature)
-    mean = trajectories.mean(0, dtype=np.float64).clip(0, 1).round(DECIMALS)
-    low, high = np.percentile(trajectories.astype(np.float64), PERCENTILES, axis=0).clip(0, 1)
-    low, high = low.round(DECIMALS), high.round(DECIMALS)
+    mean, low, high = _calibrated(trajectories, config.sharpness).round(DECIMALS)
     ranked = np.argsort(-mean, kind="stable")
     votes = np.bincount(ends.argmax(1), minlength=len(mean))
     winner = max(ranked, key=lambda index: votes[index])
@@ -52,3 +59,12 @@ def summarise(time_s: float, estimates: Floats, config: SurgeryConfig) -> Phase:
             names[i] for i in ranked if i == winner or mean[i] >= config.plausible_from
         ],
     )
+
+
+def _calibrated(trajectories: Floats, sharpness: float) -> Values:
+    """Each phase's probability and the ends of its interval, whose odds change by one factor."""
+    ends = np.percentile(trajectories.astype(np.float64), PERCENTILES, axis=0)
+    raw = np.vstack([trajectories.mean(0, dtype=np.float64), ends]).clip(TINY, 1 - TINY)
+    odds = special.logit(raw)
+    change = special.logit(sharpened(raw[0], sharpness).clip(TINY, 1 - TINY)) - odds[0]
+    return np.asarray(special.expit(odds + change))

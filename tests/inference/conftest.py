@@ -2,7 +2,7 @@ import pytest
 
 from scopewise import SHIPPED_BUNDLES
 from scopewise_inference.catalogue import Catalogue
-from scopewise_inference.sessions import Runtime
+from scopewise_inference.runtime import Runtime
 from scopewise_media.recording import open_recording
 from scopewise_schemas.base import Task
 from scopewise_schemas.options import Options

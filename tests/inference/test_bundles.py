@@ -1,14 +1,13 @@
 import json
 import shutil
 
-import onnx
 import onnxruntime
 import pytest
 
 from scopewise import SHIPPED_BUNDLES
 from scopewise_inference.bundle import Bundle, BundleError
 from scopewise_inference.catalogue import Catalogue, open_analyser
-from scopewise_inference.sessions import CUDA, Runtime, tensorrt_options
+from scopewise_inference.runtime import CUDA, Runtime
 from scopewise_media.phantoms import phantom
 from scopewise_schemas.base import Task
 from scopewise_schemas.errors import InputError
@@ -27,7 +26,6 @@ FLOORS = {
     "surgery-phantom": ("accuracy", 0.9),
     "surgery-starter": ("balanced_accuracy", 0.6),
 }
-NOT_FOR_TENSORRT = {"Bernoulli", "Multinomial", "Loop", "SequenceAt", "SplitToSequence"}
 needs_no_gpu = pytest.mark.skipif(
     CUDA in onnxruntime.get_available_providers(), reason="This ONNX Runtime has CUDA."
 )
@@ -56,16 +54,6 @@ def test_a_shipped_bundle_has_a_current_card_with_scores(name):
     assert manifest.scores["patients"] >= 5
     assert manifest.scores[score] >= floor
     assert (SHIPPED_BUNDLES / name / "README.md").read_text() == model_card(manifest)
-
-
-@pytest.mark.parametrize("name", SHIPPED)
-def test_shipped_graphs_keep_to_plain_operators(name):
-    bundle = Bundle.open(SHIPPED_BUNDLES / name)
-    for role in bundle.manifest.graphs:
-        for node in onnx.load_from_string(bundle.read_graph(role)).graph.node:
-            assert node.domain == ""
-            assert node.op_type not in NOT_FOR_TENSORRT
-            assert not any(a.name == "antialias" and a.i for a in node.attribute)
 
 
 @pytest.mark.parametrize("name", ON_VIDEO)
@@ -145,11 +133,3 @@ def test_a_provider_that_the_runtime_drops_is_an_error(copy):
     runtime.provider = CUDA
     with pytest.raises(InputError, match="did not start"):
         open_analyser(copy, runtime)
-
-
-def test_tensorrt_gets_a_profile_for_every_count_of_trajectories(copy, tmp_path):
-    graph = Bundle.open(copy).manifest.graphs["denoiser"]
-    options = tensorrt_options(graph, tmp_path)
-    assert options["trt_profile_min_shapes"] == "offset:1x7,guide:1x7,step:1"
-    assert options["trt_profile_max_shapes"] == "offset:1000x7,guide:1000x7,step:1000"
-    assert options["trt_engine_cache_path"].endswith(graph.sha256)

@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
+from scopewise_inference.benign_logits import BenignLogits
+from scopewise_media.frame import resize
 from scopewise_media.phantoms import ColonoscopyPhantom
 from scopewise_media.recording import open_recording
 from tests.inference.recordings import blacked_out, film, pictures
@@ -60,3 +62,31 @@ def test_a_dropout_splits_an_episode_and_gets_no_score(analyse, tmp_path):
     assert (gap.start_s, gap.end_s) == pytest.approx((start_s, start_s + 0.4))
     assert not any(gap.start_s <= frame.time_s < gap.end_s for frame in result.frames)
     assert [result.episodes[0].end_s, result.episodes[1].start_s] == [gap.start_s, gap.end_s]
+
+
+def test_an_episode_is_pictured_at_the_resolution_of_a_large_recording(analyse, tmp_path):
+    def large(_, time_s):
+        return resize(TRUTH.picture(TRUTH.episodes[0].start_s + 1 + time_s), 1280, 960)
+
+    path = film(tmp_path / "a.mp4", TRUTH, 5, large, until_s=0.6)
+    observed, benign = (
+        pictures(analyse("colonoscopy", path), kind)[0]
+        for kind in ("observed", "benign_counterfactual")
+    )
+    whole = next(open_recording([path]).frames(5)).picture
+    assert observed.shape == benign.shape == pytest.approx(whole.shape, abs=8)
+
+
+def test_counterfactuals_that_could_change_nothing_are_not_drawn(analyse, video, monkeypatch):
+    drawn, add = [], BenignLogits.add
+    monkeypatch.setattr(BenignLogits, "add", lambda *given: drawn.append(add(*given)))
+    some = analyse("colonoscopy", video).result
+    assert len(drawn) < 0.7 * len(some.frames)
+
+    monkeypatch.setattr(BenignLogits, "is_due", lambda *_: True)
+    every = analyse("colonoscopy", video).result
+    assert [(e.start_s, e.end_s) for e in some.episodes] == [
+        (e.start_s, e.end_s) for e in every.episodes
+    ]
+    scores = [[frame.score for frame in result.frames] for result in (some, every)]
+    assert np.abs(np.subtract(*scores)).mean() < 0.01

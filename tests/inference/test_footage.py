@@ -63,7 +63,7 @@ def test_a_frame_stands_until_the_next_but_not_across_a_hole(tmp_path, next_s, e
     path = timed_film(tmp_path / "a.mkv", {0: POLYP, 0.2: 0 * POLYP, next_s: POLYP})
     survey = Survey(open_recording([path]), 5, lambda share: None)
 
-    assert [until_s for _, until_s in survey][:2] == pytest.approx([0.2, end_s])
+    assert [until_s for _, until_s in survey.frames()][:2] == pytest.approx([0.2, end_s])
     assert spans(survey.unassessed.stretches) == [pytest.approx((0.2, end_s))]
 
 

@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
 
+from scopewise_media.frame import resize
 from scopewise_media.phantoms import SurgeryPhantom
+from scopewise_media.recording import open_recording
 from scopewise_schemas.base import Task
 from scopewise_schemas.options import Options
 from tests.inference.recordings import blacked_out, film
@@ -70,3 +72,14 @@ def test_the_seed_alone_decides_the_noise(track):
 @pytest.mark.parametrize("steps", [10, 100, 500])
 def test_the_papers_step_counts_agree_on_a_clear_frame(steps, track):
     assert track(frames(range(3)), steps=steps)[-1].phase == TRUTH.phase(2)
+
+
+def test_a_large_upload_gets_the_answers_of_its_pictures_in_a_stream(catalogue, tmp_path):
+    path = film(tmp_path / "a.mp4", TRUTH, 1, lambda picture, _: resize(picture, 1280, 960), 3)
+    analyser, recording = (
+        catalogue.analyser(Task.SURGERY, "surgery-phantom"),
+        open_recording([path]),
+    )
+    tracker = analyser.start(Options())
+    live = [tracker.feed(picture, time_s) for time_s, picture in recording.pictures(1)]
+    assert analyser.analyse(recording, Options()).result.steps == live

@@ -54,3 +54,15 @@ def test_the_end_read_out_of_a_corner():
     odds = np.exp(-1 / 0.5)
     expected = np.array([1, odds, odds]) / (1 + 2 * odds)
     np.testing.assert_allclose(end_probabilities(np.float32([1, 0, 0]), 0.5), expected, rtol=1e-6)
+
+
+@given(st.integers(0, 1000), st.floats(0.2, 3))
+def test_calibration_is_a_power_of_the_mean_and_its_intervals_move_with_it(seed, sharpness):
+    trajectories = np.random.default_rng(seed).dirichlet([4, 2, 1], (1, 50)).astype(np.float32)
+    powers = trajectories[0].mean(0) ** sharpness
+
+    answer = summarise(0, trajectories, CONFIG.model_copy(update={"sharpness": sharpness}))
+
+    assert [*answer.probabilities.values()] == pytest.approx(powers / powers.sum(), abs=1e-5)
+    for name, (low, high) in answer.intervals.items():
+        assert low <= answer.probabilities[name] <= high

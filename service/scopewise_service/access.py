@@ -1,15 +1,17 @@
 """Who may talk to the server. All of it is decided from the headers, before any body is read."""
 
+import base64
 import hashlib
 import hmac
 import ipaddress
+from contextlib import suppress
 from typing import Annotated
 from urllib.parse import urlsplit
 
 from fastapi import Depends, HTTPException
 from fastapi.security import HTTPBearer
 from starlette.requests import HTTPConnection
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from scopewise_schemas.errors import InputError
 from scopewise_service.problems import problem_response
@@ -19,6 +21,8 @@ LOCAL_OWNER = "local"
 """Owns everything on a server without keys."""
 
 _PROBES = ("/healthz", "/readyz")
+_SUBPROTOCOL, _KEY_SUBPROTOCOL = "scopewise", "scopewise.key."
+"""A browser can set no other header of a handshake, and a key in the query would reach logs."""
 
 
 def owner_of(key: str) -> str:
@@ -57,6 +61,8 @@ class Guard:
             except HTTPException as refusal:
                 await problem_response(connection, refusal)(scope, receive, send)
                 return
+        if _SUBPROTOCOL in _subprotocols(scope):
+            send = _choosing_subprotocol(send)
         await self._app(scope, receive, send)
 
     def _check_host(self, connection: HTTPConnection) -> None:
@@ -77,17 +83,39 @@ class Guard:
     def _identify(self, connection: HTTPConnection) -> str:
         if not self._owners:
             return LOCAL_OWNER
-        scheme, _, given = connection.headers.get("authorization", "").partition(" ")
+        given = _given_key(connection)
         for key, owner in self._owners.items():
-            if scheme.lower() == "bearer" and hmac.compare_digest(
-                given.strip().encode("latin-1"), key
-            ):
+            if hmac.compare_digest(given, key):
                 return owner
         raise HTTPException(
             401,
             "The API key is missing or wrong. Send it as `Authorization: Bearer KEY`.",
             {"WWW-Authenticate": "Bearer"},
         )
+
+
+def _given_key(connection: HTTPConnection) -> bytes:
+    for offered in _subprotocols(connection.scope):
+        if offered.startswith(_KEY_SUBPROTOCOL):
+            with suppress(ValueError):
+                return base64.urlsafe_b64decode(offered.removeprefix(_KEY_SUBPROTOCOL) + "==")
+    scheme, _, given = connection.headers.get("authorization", "").partition(" ")
+    return given.strip().encode("latin-1") if scheme.lower() == "bearer" else b""
+
+
+def _subprotocols(scope: Scope) -> list[str]:
+    """Some servers hand over the header's line whole."""
+    return [name.strip() for line in scope.get("subprotocols", ()) for name in line.split(",")]
+
+
+def _choosing_subprotocol(send: Send) -> Send:
+    """A browser hangs up unless one of its offers is taken. The key's is never echoed."""
+
+    async def choosing(message: Message) -> None:
+        accepts = message["type"] == "websocket.accept"
+        await send({**message, "subprotocol": _SUBPROTOCOL} if accepts else message)
+
+    return choosing
 
 
 def _hostname(host: str) -> str:

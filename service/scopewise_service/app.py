@@ -8,8 +8,9 @@ from fastapi import FastAPI
 from fastapi.middleware.cors import CORSMiddleware
 
 from scopewise_service.access import Guard
+from scopewise_service.body_limit import JsonLimit
 from scopewise_service.problems import answer_errors_with_problems
-from scopewise_service.routes import exams, status, streams
+from scopewise_service.routes import console, exams, phantoms, reports, reviews, status, streams
 from scopewise_service.settings import Settings
 from scopewise_service.state import Service
 from scopewise_service.tracing import Tracing
@@ -39,6 +40,7 @@ def create_app(settings: Settings, bundles: Sequence[Path] = ()) -> FastAPI:
     )
     app.state.service = service
     # The last one added sees a request first. A browser's preflight carries no key.
+    app.add_middleware(JsonLimit)
     app.add_middleware(Guard, settings)
     if settings.allowed_origins:
         app.add_middleware(
@@ -50,6 +52,6 @@ def create_app(settings: Settings, bundles: Sequence[Path] = ()) -> FastAPI:
         )
     app.add_middleware(Tracing, service.metrics)
     answer_errors_with_problems(app)
-    for routes in (exams, streams, status):
+    for routes in (exams, reports, reviews, phantoms, streams, status, console):
         app.include_router(routes.router)
     return app

@@ -16,7 +16,19 @@ from scopewise_service.settings import Settings
 
 logger = logging.getLogger(__name__)
 
-Action = Literal["create", "list", "read", "read_image", "erase", "expire", "stream", "resume"]
+Action = Literal[
+    "create",
+    "list",
+    "read",
+    "read_image",
+    "read_report",
+    "review",
+    "export",
+    "erase",
+    "expire",
+    "stream",
+    "resume",
+]
 
 
 class Audit:

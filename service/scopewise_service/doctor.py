@@ -12,7 +12,9 @@ from redis import AuthenticationError, RedisError
 
 from scopewise_inference.bundle import Bundle
 from scopewise_inference.catalogue import find_bundles, open_analyser
-from scopewise_inference.sessions import CPU, Runtime
+from scopewise_inference.ddim import NOISY_INPUT, Sampler
+from scopewise_inference.runtime import CPU, Runtime
+from scopewise_inference.sessions import Floats, Inputs
 from scopewise_inference.surgery import SurgeryAnalyser
 from scopewise_media.frame import Box, Frame
 from scopewise_schemas.base import Schema
@@ -24,7 +26,7 @@ from scopewise_service.settings import Settings
 from scopewise_service.storage.opening import check_exclusive_writes, open_storage
 
 _TOLERANCE = 0.02
-"""Of an output's largest value. NVIDIA's GPUs multiply in TF32 by default, with ten bits."""
+"""Of an output's largest value. Both fp16 and the TF32 that GPUs use by default have ten bits."""
 
 
 class Finding(Schema):
@@ -39,7 +41,7 @@ def examine(settings: Settings, shipped: Sequence[Path]) -> Iterator[Finding]:
     yield _run("redis", partial(_redis, settings))
     check = "device"
     try:
-        runtime = Runtime(settings.device, settings.cache)
+        runtime = settings.runtime()
         installed = ", ".join(onnxruntime.get_available_providers())
         detail = f"{runtime.provider}. ONNX Runtime {onnxruntime.__version__} has {installed}."
         yield Finding(check=check, ok=True, detail=detail)
@@ -57,10 +59,18 @@ def largest_difference(bundle: Bundle, runtime: Runtime, reference: Runtime) -> 
     random, differences = np.random.default_rng(0), [0.0]
     for role, graph in bundle.manifest.graphs.items():
         inputs = {name: random.random(shapes.usual) for name, shapes in graph.inputs.items()}
-        outputs = [each.session(bundle, role)(**inputs) for each in (runtime, reference)]
+        outputs = [_outputs(each, bundle, role, inputs) for each in (runtime, reference)]
         for found, expected in zip(*outputs, strict=True):
             differences.append(np.abs(found - expected).max() / max(np.abs(expected).max(), 1e-6))
     return float(np.max(differences))
+
+
+def _outputs(runtime: Runtime, bundle: Bundle, role: str, inputs: Inputs) -> list[Floats]:
+    """As in service, where a graph that diffuses runs all its steps on the device."""
+    if role not in NOISY_INPUT:
+        return runtime.session(bundle, role)(**inputs)
+    conditions = {name: inputs[name] for name in inputs.keys() - {NOISY_INPUT[role], "step"}}
+    return [Sampler(bundle, role, runtime).sample(inputs[NOISY_INPUT[role]], None, **conditions)]
 
 
 def _run(check: str, look: Callable[[], str]) -> Finding:
@@ -83,7 +93,8 @@ def _access(settings: Settings) -> str:
 def _storage(settings: Settings) -> str:
     files, scratch = open_storage(settings)
     with closing(scratch):
-        check_exclusive_writes(files)
+        if settings.data_folder:  # A bucket is checked as it is opened.
+            check_exclusive_writes(files)
         if (room := scratch.room()) <= 0:
             raise InputError("The disk is full. Delete exams, or give it more room.")
     return f"Writable, with {room / 1e9:.1f} GB of room for uploads."
@@ -109,11 +120,11 @@ def _bundle(bundle: Bundle, runtime: Runtime) -> str:
     analyser = open_analyser(bundle.folder, runtime)
     detail = f"Version {bundle.manifest.version} is whole, and runs."
     if runtime.provider != CPU:
-        difference = largest_difference(bundle, runtime, Runtime("cpu"))
+        difference = largest_difference(bundle, runtime, Runtime("cpu", precision="fp32"))
         if not difference <= _TOLERANCE:
             raise InputError(
                 f"On {runtime.provider} it differs from the CPU by {difference:.1%}. "
-                "Empty SCOPEWISE_CACHE, or choose another SCOPEWISE_DEVICE."
+                "Empty SCOPEWISE_CACHE, set SCOPEWISE_PRECISION=fp32, or choose another device."
             )
         detail += f" It differs from the CPU by {difference:.2%}."
     if isinstance(analyser, SurgeryAnalyser):

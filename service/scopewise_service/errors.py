@@ -9,6 +9,10 @@ class NotFoundError(InputError):
     pass
 
 
+class ConflictError(InputError):
+    """The exam is in no state for what was asked."""
+
+
 class BusyError(InputError):
     """The same request may succeed later, or on another server."""
 

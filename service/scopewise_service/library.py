@@ -4,6 +4,7 @@ import logging
 import threading
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from weakref import WeakValueDictionary
 
@@ -16,11 +17,11 @@ from scopewise_inference.catalogue import (
     find_bundles,
     open_analyser,
 )
-from scopewise_inference.sessions import Runtime
 from scopewise_schemas.base import Task
 from scopewise_schemas.errors import InputError, noting
 from scopewise_schemas.manifest import MANIFEST_FILE
 from scopewise_schemas.results import Model
+from scopewise_service.live.tasks import LIVE_TASKS
 from scopewise_service.settings import Settings
 from scopewise_service.storage.files import Files
 
@@ -33,7 +34,7 @@ class Library:
     def __init__(self, settings: Settings, shipped: Sequence[Path], files: Files) -> None:
         self._own = [settings.models] if settings.models else []
         self._shipped = find_bundles(shipped)
-        self._runtime = Runtime(settings.device, settings.cache)
+        self._runtime = settings.runtime()
         self._catalogue = Catalogue([*shipped, *self._own], self._runtime)
         self._files = files
         self._earlier: WeakValueDictionary[str, Analyser] = WeakValueDictionary()
@@ -86,7 +87,7 @@ class Library:
             named = defaultdict(list)
             for folder in folders:
                 with noting(complaints):
-                    bundle = Bundle.open(folder)
+                    bundle = self._open(folder)
                     named[bundle.manifest.name].append(bundle)
             for name, bundles in named.items():
                 with noting(complaints):
@@ -94,6 +95,15 @@ class Library:
             for complaint in set(complaints) - set(self.complaints):
                 logger.warning("A new bundle was not loaded. %s", complaint)
             self.complaints = complaints
+
+    def _open(self, folder: Path) -> Bundle:
+        """A manifest is large and this runs every second, so an unchanged one is not parsed."""
+        with suppress(OSError):  # `Bundle.open` says what is wrong.
+            text = (folder / MANIFEST_FILE).read_bytes()
+            for known in self._catalogue.bundles():
+                if (known.folder, known.manifest_text) == (folder, text):
+                    return known
+        return Bundle.open(folder)
 
     def _install(self, name: str, namesakes: list[Bundle]) -> None:
         bundle = by_name([*namesakes, *self._shipped.values()])[name]
@@ -105,7 +115,7 @@ class Library:
     def _archive(self, bundle: Bundle) -> None:
         """Copy a bundle that streams can use to storage, before its folder can be overwritten."""
         manifest, folder = bundle.manifest, f"bundles/{bundle.sha256}"
-        if manifest.task is not Task.SURGERY or manifest.name in self._shipped:
+        if manifest.task not in LIVE_TASKS or manifest.name in self._shipped:
             return
         if not self._files.exists(f"{folder}/{MANIFEST_FILE}"):
             for role, graph in manifest.graphs.items():

@@ -6,8 +6,9 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 
 from scopewise_inference.analyser import Analysis
 from scopewise_inference.effort import Effort
+from scopewise_inference.familiarity import UNFAMILIAR_FRAME
 from scopewise_schemas.base import Task
-from scopewise_schemas.streams import FrameReply, NotAssessed, PhaseReply
+from scopewise_schemas.streams import FrameReply, NotAssessed, PhaseReply, PolypReply
 
 _FRAME_BUCKETS_S = (0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 1, 2, 5)
 _EXAM_BUCKETS_S = (0.1, 0.3, 1, 3, 10, 30, 100, 300, 1000, 3000, 10_000)
@@ -41,6 +42,9 @@ class Metrics:
         self.not_assessed = self._counter(
             "not_assessed_frames", "Frames that were turned away.", "source", "reason"
         )
+        self.unfamiliar = self._counter(
+            "unfamiliar_frames", "Frames unlike those that their model knows.", "source"
+        )
         self.storage_errors = self._counter(
             "storage_errors", "Background work that storage failed."
         )
@@ -48,8 +52,10 @@ class Metrics:
         self.ready = self._gauge("ready", "1 while the process can answer.")
         self.bundles_refused = self._gauge("bundles_refused", "New bundles that fail to load.")
         # A series that starts at its first event hides that event from `rate`.
-        for reply in ("phase", "not_assessed", "skipped", "error"):
+        for reply in ("phase", "polyp", "not_assessed", "skipped", "error"):
             self.frames.labels(reply)
+        for source in ("upload", "live"):
+            self.unfamiliar.labels(source)
         for task in Task:
             self.exams.labels(task, "done")
             self.exams.labels(task, "failed")
@@ -59,15 +65,14 @@ class Metrics:
             self.exam_seconds.labels(analysis.result.task, stage).observe(seconds)
         for reason, count in analysis.faults.items():
             self.not_assessed.labels("upload", reason).inc(count)
+        self.unfamiliar.labels("upload").inc(analysis.unfamiliar_frames)
 
-    def frame_answered(
-        self, reply: FrameReply, queue_s: float, effort: Effort, arrived_at: float
-    ) -> None:
+    def frame_answered(self, reply: FrameReply, effort: Effort, arrived_at: float) -> None:
         self.frames.labels(reply.type).inc()
         if isinstance(reply, NotAssessed):
             self.not_assessed.labels("live", reply.reason).inc()
-        if isinstance(reply, PhaseReply):
-            self.frame_seconds.labels("queue").observe(queue_s)
+        if isinstance(reply, PhaseReply | PolypReply):
+            self.unfamiliar.labels("live").inc(UNFAMILIAR_FRAME in reply.warnings)
             self.frame_seconds.labels("total").observe(time.monotonic() - arrived_at)
             for stage, seconds in effort.seconds.items():
                 self.frame_seconds.labels(stage).observe(seconds)

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 _LONGEST_PAUSE_S = 0.9
 _TURN_S = 0.1
 """After the longest pause, exams run for this long whatever the streams are doing."""
-_NICENESS = 5
+_NICENESS = 10
 
 
 def lower_priority() -> None:

@@ -12,7 +12,13 @@ from starlette.requests import ClientDisconnect, HTTPConnection
 
 from scopewise_schemas.errors import InputError, LimitError
 from scopewise_schemas.exams import Problem
-from scopewise_service.errors import BusyError, NotFoundError, is_disk_full, storage_trouble
+from scopewise_service.errors import (
+    BusyError,
+    ConflictError,
+    NotFoundError,
+    is_disk_full,
+    storage_trouble,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -56,6 +62,8 @@ def _diagnose(request: HTTPConnection, error: Exception) -> tuple[int, str]:
     match error:
         case NotFoundError():
             return 404, str(error)
+        case ConflictError():
+            return 409, str(error)
         case BusyError():
             return 503, str(error)
         case LimitError():

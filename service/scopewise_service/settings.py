@@ -19,7 +19,7 @@ from pydantic import (
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 from redis.connection import parse_url
 
-from scopewise_inference.sessions import Device
+from scopewise_inference.runtime import Device, Precision, Runtime
 from scopewise_media.limits import MAX_BYTES
 from scopewise_schemas.errors import InputError, explain
 
@@ -49,6 +49,8 @@ class Settings(BaseSettings):
     redis_url: SecretStr | None = None
     models: Path | None = None
     device: Device = "auto"
+    precision: Precision = "auto"
+    threads: PositiveInt | None = None
     cache: Path | None = None
 
     api_keys: CommaSeparated[SecretStr] = ()
@@ -65,6 +67,8 @@ class Settings(BaseSettings):
     max_attempts: PositiveInt = 5
     lease_s: Annotated[float, Field(ge=2)] = 15
     retention_s: NonNegativeFloat = 7 * 24 * 3600
+    keep_reviewed: bool = False
+    max_previews: NonNegativeInt = 10_000
 
     max_streams: PositiveInt = 16
     snapshot_every_s: PositiveInt = 10
@@ -94,6 +98,9 @@ class Settings(BaseSettings):
         except ValueError:
             raise ValueError("give a URL such as redis://:PASSWORD@HOST:6379/0") from None
         return url
+
+    def runtime(self) -> Runtime:
+        return Runtime(self.device, self.cache, self.precision, self.threads)
 
     @property
     def data_folder(self) -> Path | None:

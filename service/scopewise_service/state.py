@@ -13,8 +13,10 @@ from fastapi import Depends
 from redis import RedisError
 from starlette.requests import HTTPConnection
 
+from scopewise_inference.cores import keep_libraries_to_one_thread
 from scopewise_service.audit import Audit
 from scopewise_service.errors import BusyError, storage_trouble
+from scopewise_service.exams.eraser import Eraser
 from scopewise_service.exams.examiner import Examiner
 from scopewise_service.exams.intake import Intake
 from scopewise_service.exams.queue import ExamQueue
@@ -25,6 +27,7 @@ from scopewise_service.live.streams import Streams
 from scopewise_service.live.tails import RedisTails, StoredTails, connect_redis
 from scopewise_service.metrics import Metrics
 from scopewise_service.precedence import Precedence
+from scopewise_service.reports.press import Press
 from scopewise_service.settings import Settings
 from scopewise_service.storage.opening import open_storage
 
@@ -36,6 +39,7 @@ _TIDY_EVERY_S = 60
 
 class Service:
     def __init__(self, settings: Settings, shipped: Sequence[Path]) -> None:
+        keep_libraries_to_one_thread()
         self.settings = settings
         self._files, self._scratch = files, scratch = open_storage(settings)
         scratch.join(alone=settings.redis_url is None)
@@ -48,11 +52,15 @@ class Service:
 
         self.audit, self.metrics, self.precedence = Audit(settings), Metrics(), Precedence()
         self.library = Library(settings, shipped, files)
-        self.store = ExamStore(files, lambda ref: Journal(ref, files, tails).erase())
+        self.store = ExamStore(files)
+        self.eraser = Eraser(files, lambda ref: Journal(ref, files, tails).erase())
         self.intake = Intake(settings, self.store, self.library, scratch, self.precedence)
         self.streams = Streams(settings, self.library, files, scratch, tails, self.store)
-        self._examiner = Examiner(settings, self.store, self.library, self.precedence, self.metrics)
+        self._examiner = Examiner(
+            settings, self.store, self.library, scratch, self.precedence, self.metrics
+        )
         self.queue = ExamQueue(settings, self._examiner)
+        self.press = Press()
 
         self.failure: Exception | None = None
         """What keeps the service from ever working, such as a damaged bundle."""
@@ -148,8 +156,9 @@ class Service:
 
     def _tidy(self) -> None:
         self._scratch.sweep()
-        self.store.sweep()
-        for ref in self.store.erase_old_uploads(self.settings.retention_s):
+        self.eraser.sweep()
+        retention_s, keep_reviewed = self.settings.retention_s, self.settings.keep_reviewed
+        for ref in self.eraser.erase_old_uploads(retention_s, keep_reviewed=keep_reviewed):
             self.audit.note("expire", None, ref)
         self.streams.end_abandoned()
 

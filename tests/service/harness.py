@@ -127,7 +127,7 @@ class Conversation:
 @contextmanager
 def serving(data, bundles=(SURGERY_BUNDLE,), **settings):
     app = create_app(Settings(data=data, device="cpu", **settings), bundles)
-    with listen("127.0.0.1", 0) as listener:
+    with listen("127.0.0.1", settings.get("port", 0)) as listener:
         server = Server(app, listener)
         thread = threading.Thread(target=server.run_until_stopped)
         thread.start()

@@ -3,6 +3,7 @@ import json
 
 import pytest
 from websockets.exceptions import InvalidStatus
+from websockets.sync.client import connect
 
 from scopewise_schemas.errors import InputError
 from scopewise_service.access import check_exposure, owner_of
@@ -36,13 +37,25 @@ def test_without_a_valid_key_only_the_health_routes_answer(first, authorization)
         for path in ("/v1/exams", "/v1/models", "/v1/exams/x/images/y", "/v1/unknown"):
             answer = stranger.get(path, headers=headers)
             assert (answer.status_code, answer.headers["www-authenticate"]) == (401, "Bearer")
-        for path in ("/healthz", "/readyz", "/metrics", "/openapi.json"):
+        for path in ("/healthz", "/readyz", "/metrics", "/openapi.json", "/", "/console/icon.svg"):
             assert stranger.get(path, headers=headers).status_code == 200
 
 
 def test_a_stream_needs_a_key(first):
     assert handshake_status(first) == 401
     assert handshake_status(first, Authorization="bearer second-key") == 101
+
+
+def test_a_browser_sends_its_key_as_a_subprotocol_that_is_not_echoed(first):
+    def handshake(encoded):
+        url = f"{first.url.replace('http', 'ws')}/v1/streams?task=surgery&model=surgery-phantom"
+        return connect(url, proxy=None, subprotocols=[f"scopewise.key.{encoded}", "scopewise"])
+
+    with handshake("Zmlyc3Qta2V5") as socket:
+        assert socket.subprotocol == "scopewise"
+    for wrong in ("Zmlyc3Q", "Z", ""):
+        with pytest.raises(InvalidStatus, match="401"), handshake(wrong):
+            pass
 
 
 def test_an_unauthorised_upload_is_refused_before_its_body(first):

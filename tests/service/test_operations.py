@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from scopewise_inference.bundle import Bundle
-from scopewise_inference.sessions import Runtime
+from scopewise_inference.runtime import Runtime
+from scopewise_media.phantoms import ColposcopyPhantom
 from scopewise_media.stills import encode_png
 from scopewise_service.doctor import largest_difference
 from scopewise_service.logs import Formatter
@@ -36,6 +37,21 @@ def test_metrics_tell_queue_decode_and_model_time_apart_and_count_frames(own_api
     assert eventually(
         lambda: api.metric("exams_total", status="done") and not api.metric("streams")
     )
+
+
+def test_another_organ_is_flagged_in_results_and_live_replies_and_is_counted(own_api):
+    def codes(answer):
+        return [warning["code"] for warning in answer["warnings"]]
+
+    own, other = frame(0), encode_png(ColposcopyPhantom(0).picture(1))
+    results = [own_api.upload("surgery", file, wait=60).json()["result"] for file in (own, other)]
+    with own_api.stream(fps=1) as live:
+        replies = [live.ask(file) for file in (own, other, other)]
+
+    assert ["unfamiliar_input" in codes(result) for result in results] == [False, True]
+    assert [codes(reply) for reply in replies] == [[], ["unfamiliar_input"], ["unfamiliar_input"]]
+    assert own_api.metric("unfamiliar_frames_total", source="upload") == 1
+    assert own_api.metric("unfamiliar_frames_total", source="live") == 2
 
 
 @pytest.mark.parametrize("file", ["grafana-dashboard.json", "alerts.yml"])
@@ -72,8 +88,10 @@ def test_a_log_line_holds_neither_an_exceptions_text_nor_a_librarys(logger, mess
 
 def test_doctor_notices_a_device_whose_answers_differ():
     class Skewed(Runtime):
-        def session(self, bundle, role):
-            session = super().session(bundle, role)
+        def session(self, bundle, role, derive=None):
+            session = super().session(bundle, role, derive)
+            if derive:
+                return session
             return lambda **inputs: [1.1 * output for output in session(**inputs)]
 
     bundle, cpu = Bundle.open(SURGERY_BUNDLE), Runtime("cpu")

@@ -28,8 +28,8 @@ def test_a_server_is_alive_at_once_but_ready_only_when_warm(tmp_path):
     assert "stopping" in client.get("/readyz").json()["detail"]
 
 
-def test_the_front_page_leads_to_docs_that_describe_the_form_and_the_errors(api):
-    assert api.get("/", follow_redirects=True).url.path == "/docs"
+def test_the_docs_describe_the_form_and_the_errors(api):
+    assert api.get("/docs").is_success
     document = api.get("/openapi.json")
     upload = document.json()["paths"]["/v1/exams"]["post"]
 

@@ -10,6 +10,7 @@ from benchmarks.drill.cluster import Cluster, s3_variables
 from scopewise_schemas.errors import InputError
 from scopewise_schemas.options import Options
 from scopewise_service.exams import store as store_module
+from scopewise_service.exams.eraser import Eraser
 from scopewise_service.exams.records import Attempt, Record
 from scopewise_service.exams.store import ExamStore
 from scopewise_service.ids import Ref, new_id
@@ -100,6 +101,18 @@ def test_an_upload_comes_back_as_it_went_in(storage):
 
     with files.borrow("up") as folder:
         assert [path.read_bytes() == content for path in folder.iterdir()] == [True]
+    assert files.read_part("up/000000", 250, 260) == content[250:260]
+
+
+def test_an_upload_linked_for_a_rerun_outlives_its_exam(storage):
+    (files, scratch), ref = storage, Ref(new_id(), "local")
+    add(store := ExamStore(files), scratch, ref)
+    with scratch.folder() as draft, scratch.folder() as late:
+        assert store.link_upload(ref, RECORD, draft)
+        Eraser(files).erase(ref)
+
+        assert (draft / "000000").read_bytes() == b"video"
+        assert not store.link_upload(ref, RECORD, late)
 
 
 def test_a_death_at_any_step_of_adding_leaves_a_pending_exam_or_nothing(storage, monkeypatch):
@@ -110,7 +123,7 @@ def test_a_death_at_any_step_of_adding_leaves_a_pending_exam_or_nothing(storage,
         ref = Ref(new_id(), "owner")
         with suppress(SystemExit):
             add(ExamStore(Dying(files, calls)), scratch, ref)
-        store.sweep()
+        Eraser(files).sweep()
         kept += [ref] * store.exists(ref)
 
     assert 0 < len(kept) < 7
@@ -125,8 +138,8 @@ def test_a_death_at_any_step_of_erasing_leaves_the_whole_exam_or_nothing(storage
         add(store, scratch, ref := Ref(new_id(), f"owner{calls}"))
         dying = Dying(files, calls)
         with suppress(SystemExit):
-            ExamStore(dying).erase(ref)
-        store.sweep()
+            Eraser(dying).erase(ref)
+        Eraser(files).sweep()
 
         if store.exists(ref):
             assert files.read(f"exams/{ref.owner}/{ref.id}/uploads/u/000000") == b"video"
@@ -144,7 +157,7 @@ def test_what_a_worker_writes_after_an_erasure_is_erased_too(storage):
     add(store, scratch, ref := Ref(new_id(), "owner"))
     store.note(ref, Attempt(number=1, running=True))
 
-    store.erase(ref)
+    Eraser(files).erase(ref)
     store.fail(ref, "late")
     for left in store.pending():
         store.settle(left)

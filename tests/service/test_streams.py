@@ -32,7 +32,8 @@ def test_each_frame_is_answered_and_the_summary_closes_the_stream(api):
 
 def test_a_stream_without_frames_has_an_empty_summary(api):
     with api.stream() as live:
-        assert live.end() == {"type": "summary", "frames": 0, "segments": [], "not_assessed": []}
+        nothing = {"segments": [], "episodes": [], "not_assessed": []}
+        assert live.end() == {"type": "summary", "frames": 0, **nothing}
 
 
 def test_a_stated_time_holds_for_one_frame_and_then_fps_does(api):

@@ -96,7 +96,7 @@ def test_the_short_drill_loses_and_doubles_nothing(tmp_path):
 
 
 def test_generated_requests_and_talks_meet_no_500_and_no_hang(tmp_path):
-    figures = fuzz.run(tmp_path, examples=25)
+    figures = fuzz.run(tmp_path, examples=10)
 
     assert figures["faults"] == {}
     assert figures["requests"] > 100

@@ -5,12 +5,14 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from scopewise_inference.analyser import Analysis
 from scopewise_inference.effort import Effort, step
 from scopewise_media.recording import open_recording
 from scopewise_schemas.errors import InputError
 from scopewise_service.errors import NotFoundError, is_disk_full, storage_trouble
+from scopewise_service.exams.previews import PreviewedFootage
 from scopewise_service.exams.records import Attempt, Record
 from scopewise_service.exams.store import ExamStore
 from scopewise_service.ids import Ref
@@ -18,6 +20,7 @@ from scopewise_service.library import Library
 from scopewise_service.metrics import Metrics
 from scopewise_service.precedence import Precedence
 from scopewise_service.settings import Settings
+from scopewise_service.storage.scratch import Scratch
 
 logger = logging.getLogger(__name__)
 
@@ -74,12 +77,13 @@ class Examiner:
         settings: Settings,
         store: ExamStore,
         library: Library,
+        scratch: Scratch,
         precedence: Precedence,
         metrics: Metrics,
     ) -> None:
-        self._store, self._library = store, library
+        self._store, self._library, self._scratch = store, library, scratch
         self._precedence, self._metrics = precedence, metrics
-        self._max_attempts = settings.max_attempts
+        self._max_attempts, self._max_previews = settings.max_attempts, settings.max_previews
         # A process that is alone knows that whoever had an exam before it is dead.
         self._lease_s = settings.lease_s if settings.redis_url else 0
         self.give_up = threading.Event()
@@ -118,9 +122,9 @@ class Examiner:
             self._metrics.exam_seconds.labels(record.task, "queue").observe(ref.age_s)
         lease = _Lease(self._store, ref, last.number + 1)
         try:
-            with lease.renewed():
-                analysis = self._analyse(ref, record, lease)
-                first = self._store.finish(ref, analysis.result, analysis.pictures)
+            with lease.renewed(), self._scratch.folder() as previews:
+                analysis = self._analyse(ref, record, lease, previews)
+                first = self._store.finish(ref, analysis.result, analysis.pictures, previews)
         except _AbandonedError:
             self._store.note(ref, Attempt(number=last.number))
         except OSError as error:
@@ -144,7 +148,7 @@ class Examiner:
                         return True
         return False
 
-    def _analyse(self, ref: Ref, record: Record, lease: _Lease) -> Analysis:
+    def _analyse(self, ref: Ref, record: Record, lease: _Lease, previews: Path) -> Analysis:
         def before_each_step() -> None:
             if self.give_up.is_set() or lease.erased:
                 raise _AbandonedError
@@ -156,7 +160,9 @@ class Examiner:
         with self._store.upload(ref, record) as folder, effort.watching():
             with step("decode"):
                 recording = open_recording(sorted(folder.iterdir()))
-            analysis = analyser.analyse(recording, record.options, lease.report)
+            footage = PreviewedFootage(recording, previews, self._max_previews)
+            analysis = analyser.analyse(footage, record.options, lease.report)
+            footage.write_index()
         self._metrics.exam_analysed(analysis, effort)
         return analysis
 

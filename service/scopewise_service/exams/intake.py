@@ -1,4 +1,4 @@
-"""From a request's body to an exam in the store."""
+"""From a request's body, or an earlier exam's recording, to an exam in the store."""
 
 import asyncio
 import hashlib
@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import NamedTuple
 
 from anyio import CapacityLimiter, to_thread
 from fastapi import HTTPException, Request
@@ -15,9 +16,13 @@ from python_multipart.multipart import parse_options_header
 from scopewise_media.recording import open_recording
 from scopewise_schemas.base import Task
 from scopewise_schemas.errors import InputError
-from scopewise_schemas.options import parse_options
+from scopewise_schemas.exams import Rerun
+from scopewise_schemas.options import Options, parse_options
+from scopewise_service.errors import ConflictError
+from scopewise_service.exams.facts import facts_of
 from scopewise_service.exams.records import Record
 from scopewise_service.exams.store import ExamStore
+from scopewise_service.exams.study import read_study
 from scopewise_service.exams.uploads import Upload, check_size
 from scopewise_service.ids import Ref, new_id
 from scopewise_service.library import Library
@@ -29,6 +34,13 @@ _TASKS = ", ".join(Task)
 _RETRY_AFTER_S = 5
 _KEPT_AT_ONCE = 4
 """Checking, hashing and storing an upload takes a core, which a burst must leave to the streams."""
+
+
+class _Order(NamedTuple):
+    task: Task
+    model: str | None
+    options: Options
+    rerun_of: str | None = None
 
 
 class Intake:
@@ -55,15 +67,24 @@ class Intake:
             self._settings.max_upload_bytes,
         )
         check_size(size, max_bytes)
-        key = hashlib.sha256(idempotency_key.encode()).hexdigest() if idempotency_key else None
+        key = _hashed(idempotency_key)
         with self._place() as ahead:
             await run_in_threadpool(self._check_room, owner, key, size, ahead)
             async with contextmanager_in_threadpool(self._scratch.folder()) as draft:
                 with closing(Upload(draft, parameters[b"boundary"], max_bytes)) as upload:
                     await self._receive(request, upload)
                 return await to_thread.run_sync(
-                    self._keep, upload, draft, owner, key, limiter=self._keepers
+                    self._keep_upload, upload, draft, owner, key, limiter=self._keepers
                 )
+
+    async def admit_again(self, earlier: Ref, rerun: Rerun, idempotency_key: str | None) -> Ref:
+        """The new exam has the recording as its own, so either can be erased without the other."""
+        key = _hashed(idempotency_key)
+        with self._place() as ahead:
+            await run_in_threadpool(self._check_room, earlier.owner, key, 0, ahead)
+            return await to_thread.run_sync(
+                self._keep_again, earlier, rerun, key, limiter=self._keepers
+            )
 
     @contextmanager
     def _place(self) -> Iterator[int]:
@@ -111,14 +132,31 @@ class Intake:
             if fields.get("model"):
                 self._library.analyser(task, fields["model"])
 
-    def _keep(self, upload: Upload, draft: Path, owner: str, key: str | None) -> Ref:
+    def _keep_upload(self, upload: Upload, draft: Path, owner: str, key: str | None) -> Ref:
+        fields = upload.fields
+        order = _Order(_task(fields), fields.get("model"), parse_options(fields.get("options")))
+        return self._keep(order, draft, owner, key)
+
+    def _keep_again(self, earlier: Ref, rerun: Rerun, key: str | None) -> Ref:
+        record = self._store.record(earlier)
+        model, options = rerun.model or record.model, rerun.options or record.options
+        with self._scratch.folder() as draft:
+            if not self._store.link_upload(earlier, record, draft):
+                raise ConflictError(
+                    "The exam's recording is not stored: it was live, or is past its retention. "
+                    "Upload it again."
+                )
+            order = _Order(record.task, model, options, earlier.id)
+            return self._keep(order, draft, earlier.owner, key)
+
+    def _keep(self, order: _Order, draft: Path, owner: str, key: str | None) -> Ref:
         self._precedence.give_way()
-        task = _task(upload.fields)
-        analyser = self._library.analyser(task, upload.fields.get("model") or None)
-        options = parse_options(upload.fields.get("options"))
-        if not upload.files:
+        task, options, files = order.task, order.options, sorted(draft.iterdir())
+        analyser = self._library.analyser(task, order.model or None)
+        if not files:
             raise InputError("The form has no `file`. Send one video, or several stills.")
-        analyser.check(open_recording(upload.files), options)
+        recording = open_recording(files)
+        analyser.check(recording, options)
         asked = f"{analyser.model.name} {options.model_dump_json()}"
         record = Record(
             format=1,
@@ -127,8 +165,11 @@ class Intake:
             options=options,
             created_at=datetime.now(UTC),
             upload=new_id(),
+            facts=facts_of(recording, files),
+            study=read_study(files),
+            rerun_of=order.rerun_of,
             idempotency_key=key,
-            fingerprint=_fingerprint(asked, upload.files) if key else None,
+            fingerprint=_fingerprint(asked, files) if key else None,
         )
         ref = self._store.reserve(owner, key)
         repeated = key and self._store.exists(ref)
@@ -136,6 +177,10 @@ class Intake:
         if kept.fingerprint != record.fingerprint:
             raise InputError("This Idempotency-Key was used for another request. Make a new one.")
         return ref
+
+
+def _hashed(idempotency_key: str | None) -> str | None:
+    return hashlib.sha256(idempotency_key.encode()).hexdigest() if idempotency_key else None
 
 
 def _fingerprint(asked: str, files: list[Path]) -> str:

@@ -15,7 +15,6 @@ from scopewise_schemas.streams import (
     ClientMessage,
     End,
     FrameReply,
-    Ready,
     Saved,
     ServerMessage,
     StreamError,
@@ -49,7 +48,7 @@ class Connection:
             opener = streams.resume if query.stream_id else streams.start
             stream = await self._in_thread(lambda: opener(ref, query))
             self._service.audit.note("resume" if query.stream_id else "stream", self._socket, ref)
-            await self.send(Ready(stream_id=ref.id, next_seq=stream.next_seq, model=stream.model))
+            await self.send(stream.greeting())
             await self._answer_until_end(stream, query.report_saved)
             summary: Summary = await self._in_thread(lambda: streams.end(stream))
         await self.send(summary)
@@ -122,9 +121,10 @@ class Connection:
         waited_s = time.monotonic() - frame.arrived_at
         behind = self._inbox.frames_waiting > 0 and waited_s > _BEHIND_AFTER_S
         effort = Effort()
+        effort.seconds["queue"] = waited_s
         with self._service.precedence.live(), effort.watching():
             reply = await self._in_thread(lambda: stream.answer(frame, behind=behind))
-        self._service.metrics.frame_answered(reply, waited_s, effort, frame.arrived_at)
+        self._service.metrics.frame_answered(reply, effort, frame.arrived_at)
         return reply
 
     async def _in_thread(self, work: Callable[[], _Value]) -> _Value:

@@ -1,15 +1,18 @@
 """From an ended stream to an exam."""
 
 from pathlib import Path
+from typing import Any
 
 from scopewise_inference.analyser import nothing_usable
-from scopewise_inference.timeline import Timeline, second_of
-from scopewise_schemas.results import Input, Notice, Phase, SurgeryResult
+from scopewise_inference.familiarity import UNFAMILIAR_FRAME, Strangers
+from scopewise_schemas.results import Input, Notice
+from scopewise_schemas.streams import NotAssessed
 from scopewise_service.exams.records import Outcome, Record
 from scopewise_service.exams.store import RESULT_FILE, ExamStore
 from scopewise_service.ids import new_id
 from scopewise_service.live.journal import Journal
 from scopewise_service.live.records import Head
+from scopewise_service.live.tasks import LIVE_TASKS, Answers
 
 _ABANDONED = Notice(
     code="partial_recording",
@@ -19,8 +22,9 @@ _ABANDONED = Notice(
 
 def store_as_exam(
     journal: Journal, head: Head, store: ExamStore, draft: Path, *, abandoned: bool
-) -> Timeline:
-    timeline = _write_result(journal, head, draft / RESULT_FILE, abandoned)
+) -> dict[str, Any]:
+    """Returns the stretches for its summary."""
+    stretches = _write_result(journal, head, draft / RESULT_FILE, abandoned)
     record = Record(
         format=1,
         task=head.model.task,
@@ -31,29 +35,39 @@ def store_as_exam(
     )
     store.add(journal.ref, record, draft)
     journal.erase()
-    return timeline
+    return stretches
 
 
-def _write_result(journal: Journal, head: Head, path: Path, abandoned: bool) -> Timeline:
-    """The steps go straight to the file, since hours of them would take hundreds of megabytes."""
-    timeline, seconds, steps, duration_s = Timeline(), 0, 0, 0
-    with path.open("w", encoding="utf-8") as file:
-        file.write('{"steps":[')
+def _write_result(journal: Journal, head: Head, path: Path, abandoned: bool) -> dict[str, Any]:
+    """The findings go straight to the file, as hours of them would take hundreds of megabytes."""
+    task, strangers, answered, duration_s = LIVE_TASKS[head.model.task], Strangers(), 0, 0.0
+
+    def listing() -> Answers:
+        nonlocal answered, duration_s
         for answer in journal.answers():
-            timeline.add(answer.time_s, answer if isinstance(answer, Phase) else answer.reason)
-            seconds, duration_s = seconds + 1, second_of(answer.time_s) + 1
-            if isinstance(answer, Phase):
-                file.write(("," if steps else "") + answer.model_dump_json())
-                steps += 1
-        rest = SurgeryResult(
-            assessed=steps > 0,
-            reason=None if steps else nothing_usable(timeline.unassessed.stretches),
-            warnings=[_ABANDONED, *head.caveats] if abandoned else head.caveats,
+            answered, duration_s = answered + 1, head.end_of_step(answer.time_s)
+            if isinstance(answer, NotAssessed):
+                yield answer.time_s, answer.reason
+            else:
+                file.write(
+                    ("," if strangers.looked_at else "")
+                    + answer.model_dump_json(exclude=task.listed_without)
+                )
+                strangers.count(UNFAMILIAR_FRAME in answer.warnings)
+                yield answer.time_s, answer
+
+    with path.open("w", encoding="utf-8") as file:
+        file.write(f'{{"{task.listed_as}":[')
+        stretches = task.join(head, listing())
+        assessed = strangers.looked_at > 0
+        rest = task.result(
+            assessed=assessed,
+            reason=None if assessed else nothing_usable(stretches["not_assessed"]),
+            warnings=[*strangers.notices(), *([_ABANDONED] if abandoned else []), *head.caveats],
             model=head.model,
-            input=Input(duration_s=duration_s, frames_read=seconds, partial=abandoned),
+            input=Input(duration_s=duration_s, frames_read=answered, partial=abandoned),
             seed=head.options.seed,
-            not_assessed=timeline.unassessed.stretches,
-            segments=timeline.segments,
+            **stretches,
         )
-        file.write("]," + rest.model_dump_json(exclude={"steps"}).removeprefix("{"))
-    return timeline
+        file.write("]," + rest.model_dump_json(exclude={task.listed_as}).removeprefix("{"))
+    return stretches

@@ -12,11 +12,11 @@ from collections.abc import Iterator
 
 from pydantic import ValidationError
 
+from scopewise_inference.timeline import second_of
 from scopewise_schemas.errors import InputError
-from scopewise_schemas.results import Phase
 from scopewise_schemas.streams import NotAssessed
 from scopewise_service.ids import Ref, new_id
-from scopewise_service.live.records import Chapter, Checkpoint, Claim, Head
+from scopewise_service.live.records import Chapter, Checkpoint, Claim, Finding, Head
 from scopewise_service.live.tails import Tails
 from scopewise_service.storage.files import Files, dump
 
@@ -69,7 +69,7 @@ class Journal:
         if self._tails.holder(self.ref) != self._claim:
             self._check_claim()
 
-    def append(self, answer: Phase | NotAssessed, checkpoint: Checkpoint) -> None:
+    def append(self, answer: Finding | NotAssessed, checkpoint: Checkpoint) -> None:
         self._tail = Chapter(
             number=self._snapshots + 1,
             first_seq=self._snapshot_seq,
@@ -85,7 +85,7 @@ class Journal:
 
     @property
     def seconds_since_snapshot(self) -> int:
-        return len(self._tail.answers) if self._tail else 0
+        return len({second_of(one.time_s) for one in self._tail.answers}) if self._tail else 0
 
     def snapshot(self) -> int:
         """Returns the frame from which the stream could go on if its tail were lost."""
@@ -95,8 +95,8 @@ class Journal:
         self._snapshot, self._tail = self._tail, None
         return self._snapshot_seq
 
-    def answers(self) -> Iterator[Phase | NotAssessed]:
-        """One for each second that had a frame, read a chapter at a time."""
+    def answers(self) -> Iterator[Finding | NotAssessed]:
+        """One for each step that had a frame, read a chapter at a time."""
         self._check_claim()
         for number in range(1, self._snapshots + 1):
             yield from self._chapter(number).answers
@@ -145,7 +145,7 @@ class Journal:
         self._snapshot = self._chapter(number) if number else None
 
     def _go_back(self) -> None:
-        """By one second if that state is known, and else by what is left of a chapter."""
+        """By one answer if that state is known, and else by what is left of a chapter."""
         latest, self._tail = self._latest, None
         assert latest
         if latest is self._snapshot:

@@ -5,11 +5,15 @@ from typing import Literal
 
 from pydantic import ConfigDict
 
+from scopewise_inference.polyp_tracker import PolypState
 from scopewise_inference.surgery import TrackerState
+from scopewise_inference.timeline import second_of
 from scopewise_schemas.base import Schema
 from scopewise_schemas.options import Options
 from scopewise_schemas.results import Model, Notice, Phase
-from scopewise_schemas.streams import NotAssessed
+from scopewise_schemas.streams import LiveScore, NotAssessed
+
+Finding = Phase | LiveScore
 
 
 class Head(Schema):
@@ -21,6 +25,14 @@ class Head(Schema):
     caveats: list[Notice]
     fps: float | None
     options: Options
+    kept_fps: float = 1
+    """The first answer in each step of 1/kept_fps seconds is kept for the stream's exam."""
+
+    def step_of(self, time_s: float) -> int:
+        return second_of(time_s * self.kept_fps)
+
+    def end_of_step(self, time_s: float) -> float:
+        return round((self.step_of(time_s) + 1) / self.kept_fps, 9)
 
 
 class Claim(Schema):
@@ -39,7 +51,7 @@ class Checkpoint(Schema):
     time_s: float
     arrived_at: float
     """By `time.time`, which means the same on another machine."""
-    tracker: TrackerState
+    tracker: TrackerState | PolypState
 
 
 class Chapter(Schema):
@@ -48,7 +60,7 @@ class Chapter(Schema):
     number: int
     first_seq: int
     """Where the chapter before it ends."""
-    answers: list[Phase | NotAssessed]
+    answers: list[Finding | NotAssessed]
     checkpoint: Checkpoint
     previous: Checkpoint | None
     """The state before the last answer, which is the one that a lost connection takes with it."""

@@ -3,37 +3,50 @@
 import logging
 import time
 
+from scopewise_inference.analyser import Analyser
 from scopewise_inference.effort import step
-from scopewise_inference.surgery import SurgeryAnalyser
 from scopewise_media.limits import MAX_DURATION_S, MAX_LIVE_FRAME_BYTES
 from scopewise_media.stills import decode_picture
 from scopewise_schemas.errors import InputError, LimitError
-from scopewise_schemas.results import Phase
 from scopewise_schemas.streams import (
     FrameReply,
     NotAssessed,
-    PhaseReply,
+    Ready,
     Skipped,
     StreamError,
 )
 from scopewise_service.live.inbox import LiveFrame
 from scopewise_service.live.journal import Journal
-from scopewise_service.live.records import Checkpoint, Head
+from scopewise_service.live.records import Checkpoint, Finding, Head
+from scopewise_service.live.tasks import LIVE_TASKS
 
 logger = logging.getLogger(__name__)
 
 
 class Stream:
-    def __init__(self, analyser: SurgeryAnalyser, head: Head, journal: Journal) -> None:
+    def __init__(self, analyser: Analyser, head: Head, journal: Journal) -> None:
         self.head, self.journal, self.model = head, journal, analyser.model
         self.next_seq = 0
-        self._tracker = analyser.start(head.options)
+        self._cores, self._least_side = analyser.cores, analyser.least_side
+        self._task = LIVE_TASKS[head.model.task]
+        self._tracker = self._task.tracker(analyser, head.options)
+        self._kept_step = -1
         self._time_s = 0.0
         self._arrived_at: float | None = None
+
+    def greeting(self) -> Ready:
+        return Ready(
+            stream_id=self.journal.ref.id,
+            next_seq=self.next_seq,
+            model=self.model,
+            warnings=self.head.caveats,
+            sampling_fps=self.head.kept_fps,
+        )
 
     def restore(self, checkpoint: Checkpoint) -> None:
         self.next_seq, self._time_s = checkpoint.next_seq, checkpoint.time_s
         self._arrived_at = time.monotonic() - max(0, time.time() - checkpoint.arrived_at)
+        self._kept_step = self.head.step_of(checkpoint.time_s)
         self._tracker.restore(checkpoint.tracker)
 
     def answer(self, frame: LiveFrame, *, behind: bool) -> FrameReply:
@@ -50,11 +63,12 @@ class Stream:
             logger.exception("A live frame failed")
             return StreamError(seq=seq, detail="The server failed on this frame. See its log.")
         self._time_s, self._arrived_at = time_s, frame.arrived_at
-        if found and advances:
+        if found and (advances or self.head.step_of(time_s) > self._kept_step):
             self.journal.append(found, self._checkpoint(frame))
-        if isinstance(found, Phase):
+            self._kept_step = self.head.step_of(time_s)
+        if isinstance(found, Finding):
             latency_ms = round(1000 * (time.monotonic() - frame.arrived_at), 1)
-            return PhaseReply(seq=seq, latency_ms=latency_ms, **dict(found))
+            return self._task.reply(seq=seq, latency_ms=latency_ms, **dict(found))
         return found or Skipped(seq=seq)
 
     def _checkpoint(self, frame: LiveFrame) -> Checkpoint:
@@ -84,12 +98,16 @@ class Stream:
             )
         return time_s
 
-    def _assess(self, frame: LiveFrame, seq: int, time_s: float) -> Phase | NotAssessed:
+    def _assess(self, frame: LiveFrame, seq: int, time_s: float) -> Finding | NotAssessed:
         if len(frame.file) > MAX_LIVE_FRAME_BYTES:
             raise LimitError(f"The frame is past the limit of {MAX_LIVE_FRAME_BYTES:,} bytes.")
-        with step("decode"):
-            picture = decode_picture(frame.file)
-        phase = self._tracker.feed(picture, time_s)
+
+        def look() -> Finding | str:
+            with step("decode"):
+                picture = decode_picture(frame.file, self._least_side)
+            return self._tracker.feed(picture, time_s)
+
+        found = self._cores.live(look)
         return (
-            NotAssessed(seq=seq, time_s=time_s, reason=phase) if isinstance(phase, str) else phase
+            NotAssessed(seq=seq, time_s=time_s, reason=found) if isinstance(found, str) else found
         )

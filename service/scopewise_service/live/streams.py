@@ -6,8 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 
-from scopewise_inference.surgery import SurgeryAnalyser
-from scopewise_schemas.base import Task
 from scopewise_schemas.errors import InputError
 from scopewise_schemas.options import parse_options
 from scopewise_schemas.streams import StreamQuery, Summary
@@ -20,6 +18,7 @@ from scopewise_service.live.journal import Journal
 from scopewise_service.live.records import Head
 from scopewise_service.live.stream import Stream
 from scopewise_service.live.tails import Tails
+from scopewise_service.live.tasks import LIVE_TASKS
 from scopewise_service.settings import Settings
 from scopewise_service.storage.files import Files
 from scopewise_service.storage.scratch import Scratch
@@ -64,10 +63,10 @@ class Streams:
         return self._journal(ref).exists()
 
     def start(self, ref: Ref, query: StreamQuery) -> Stream:
-        if query.task is not Task.SURGERY:
-            raise InputError(f"Only surgery can be streamed. Upload a {query.task} recording.")
+        if query.task not in LIVE_TASKS:
+            tasks = " and ".join(LIVE_TASKS)
+            raise InputError(f"Only {tasks} can be streamed. Upload a {query.task} recording.")
         analyser = self._library.analyser(query.task, query.model or None)
-        assert isinstance(analyser, SurgeryAnalyser)
         head = Head(
             format=1,
             created_at=datetime.now(UTC),
@@ -75,6 +74,7 @@ class Streams:
             caveats=analyser.caveats,
             fps=query.fps,
             options=parse_options(query.model_dump_json(include=_OPTIONS, exclude_none=True)),
+            kept_fps=LIVE_TASKS[query.task].kept_fps(analyser.manifest),
         )
         stream = Stream(analyser, head, self._journal(ref))
         stream.journal.begin(head)
@@ -89,7 +89,6 @@ class Streams:
             raise InputError("Unknown stream_id. Connect without one to start a new stream.")
         _check_unchanged(query, head)
         analyser = self._library.version(head.model)
-        assert isinstance(analyser, SurgeryAnalyser)
         stream = Stream(analyser, head, journal)
         if checkpoint := journal.take_over(query.from_seq):
             stream.restore(checkpoint)
@@ -98,11 +97,7 @@ class Streams:
     def end(self, stream: Stream) -> Summary:
         with self._scratch.folder() as draft:
             ended = store_as_exam(stream.journal, stream.head, self._exams, draft, abandoned=False)
-        return Summary(
-            frames=stream.next_seq,
-            segments=ended.segments,
-            not_assessed=ended.unassessed.stretches,
-        )
+        return Summary(frames=stream.next_seq, **ended)
 
     def end_abandoned(self) -> None:
         patience_s = self._settings.resume_within_s

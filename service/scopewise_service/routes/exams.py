@@ -1,16 +1,16 @@
-"""Upload, read, list and erase exams."""
+"""Upload, read, list, run again and erase exams."""
 
 import asyncio
 import time
 from functools import partial
 from itertools import islice
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Header, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
 from scopewise_schemas.base import Task
-from scopewise_schemas.exams import Exam, ExamPage, Status
+from scopewise_schemas.exams import Exam, ExamPage, Previews, Rerun, Status
 from scopewise_schemas.options import Options
 from scopewise_service.access import DOCUMENTED_KEY, Owner
 from scopewise_service.errors import NotFoundError
@@ -55,14 +55,24 @@ _FORM = {
         },
     },
 }
+_QUEUED = "The exam is queued or running. `Location` is where to read it."
+_ENDED: dict[int | str, dict[str, Any]] = {
+    200: {"model": Exam, "description": "It ended within `wait`."}
+}
+_Wait = Annotated[
+    float, Query(ge=0, allow_inf_nan=False, description="Seconds to wait for the result.")
+]
+_Once = Annotated[
+    str | None, Header(max_length=255, description="Makes the request safe to repeat.")
+]
 
 
 @router.post(
     "",
     status_code=202,
     response_model=Exam,
-    response_description="The exam is queued or running. `Location` is where to read it.",
-    responses={200: {"model": Exam, "description": "It ended within `wait`."}, **_REFUSALS},
+    response_description=_QUEUED,
+    responses=_ENDED | _REFUSALS,
     openapi_extra={
         "requestBody": {"required": True, "content": {"multipart/form-data": {"schema": _FORM}}}
     },
@@ -71,23 +81,35 @@ async def create_exam(
     request: Request,
     service: CurrentService,
     owner: Owner,
-    wait: Annotated[
-        float, Query(ge=0, allow_inf_nan=False, description="Seconds to wait for the result.")
-    ] = 0,
-    idempotency_key: Annotated[
-        str | None, Header(max_length=255, description="Makes the request safe to repeat.")
-    ] = None,
+    wait: _Wait = 0,
+    idempotency_key: _Once = None,
 ) -> Response:
     """Upload a recording and queue its analysis. The files' names are not kept."""
     service.refuse_if_stopping()
     ref = await service.intake.admit(request, owner, idempotency_key)
-    service.audit.note("create", request, ref)
-    await service.queue.offer([ref])
-    await _await_end(ref, wait, request, service)
-    exam, response = await run_in_threadpool(_read, ref, request, service)
-    response.status_code = 200 if exam.status.ended and wait else 202
-    response.headers["Location"] = f"{router.prefix}/{ref.id}"
-    return response
+    return await _start(ref, wait, request, service)
+
+
+@router.post(
+    "/{exam_id}/reruns",
+    status_code=202,
+    response_model=Exam,
+    response_description=_QUEUED,
+    responses=_ENDED | _NOT_FOUND | documented({409: "The recording is not stored."}),
+)
+async def rerun_exam(
+    exam_id: str,
+    rerun: Rerun,
+    request: Request,
+    service: CurrentService,
+    owner: Owner,
+    wait: _Wait = 0,
+    idempotency_key: _Once = None,
+) -> Response:
+    """Analyse an exam's recording again, as a new exam. The earlier one stays as it is."""
+    service.refuse_if_stopping()
+    ref = await service.intake.admit_again(Ref(exam_id, owner), rerun, idempotency_key)
+    return await _start(ref, wait, request, service)
 
 
 @router.get("", responses=documented({}))
@@ -120,7 +142,7 @@ def delete_exam(exam_id: str, request: Request, service: CurrentService, owner: 
         raise NotFoundError(NO_EXAM)
     # First, since an erasure that breaks off is finished later.
     service.audit.note("erase", request, ref)
-    service.store.erase(ref)
+    service.eraser.erase(ref)
 
 
 @router.get(
@@ -135,6 +157,36 @@ def read_image(
     png = service.store.picture(Ref(exam_id, owner), name)
     service.audit.note("read_image", request, Ref(exam_id, owner))
     return Response(png, media_type="image/png")
+
+
+@router.get("/{exam_id}/previews", responses=_NOT_FOUND)
+def list_previews(exam_id: str, service: CurrentService, owner: Owner) -> Previews:
+    """The times of the small copies of the frames that the model saw, once the exam is done."""
+    return Previews(times_s=service.store.preview_times(Ref(exam_id, owner)))
+
+
+@router.get(
+    "/{exam_id}/previews/{number}",
+    response_class=Response,
+    responses={200: {"content": {"image/jpeg": {}}}, **documented({404: "No such preview."})},
+)
+def read_preview(
+    exam_id: str, number: int, request: Request, service: CurrentService, owner: Owner
+) -> Response:
+    """One upright, cropped frame. They are numbered from 0."""
+    jpeg = service.store.preview(Ref(exam_id, owner), number)
+    service.audit.note("read_image", request, Ref(exam_id, owner))
+    return Response(jpeg, media_type="image/jpeg")
+
+
+async def _start(ref: Ref, wait_s: float, request: Request, service: Service) -> Response:
+    service.audit.note("create", request, ref)
+    await service.queue.offer([ref])
+    await _await_end(ref, wait_s, request, service)
+    exam, response = await run_in_threadpool(_read, ref, request, service)
+    response.status_code = 200 if exam.status.ended and wait_s else 202
+    response.headers["Location"] = f"{router.prefix}/{ref.id}"
+    return response
 
 
 async def _await_end(ref: Ref, wait_s: float, request: Request, service: Service) -> None:
@@ -159,12 +211,20 @@ def _read(ref: Ref, request: Request, service: Service) -> tuple[Exam, Response]
 
 def _exam(ref: Ref, record: Record, store: ExamStore) -> tuple[Exam, Outcome | None]:
     exam = partial(
-        Exam, id=ref.id, task=record.task, model=record.model, created_at=record.created_at
+        Exam,
+        id=ref.id,
+        task=record.task,
+        model=record.model,
+        options=record.options,
+        rerun_of=record.rerun_of,
+        created_at=record.created_at,
     )
     if not (outcome := store.outcome(ref, record)):
         attempt = store.attempt(ref)
         status = Status.RUNNING if attempt.running else Status.QUEUED
         return exam(status=status, progress=attempt.progress), None
     if outcome.answer:
-        return exam(status=Status.DONE, progress=1), outcome
+        review = store.latest_review(ref)
+        verdict = review.verdict if review else None
+        return exam(status=Status.DONE, progress=1, verdict=verdict), outcome
     return exam(status=Status.FAILED, progress=0, error=outcome.error), outcome

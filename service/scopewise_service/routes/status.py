@@ -3,11 +3,12 @@
 from typing import Literal
 
 from fastapi import APIRouter
-from fastapi.responses import PlainTextResponse, RedirectResponse
+from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
+from scopewise_media.limits import MAX_STILLS
 from scopewise_schemas.base import Schema
-from scopewise_schemas.exams import ModelList
+from scopewise_schemas.exams import Limits, ModelList
 from scopewise_service.access import DOCUMENTED_KEY
 from scopewise_service.errors import BusyError
 from scopewise_service.problems import documented
@@ -32,6 +33,18 @@ def list_models(service: CurrentService) -> ModelList:
     return ModelList(models=service.library.models())
 
 
+@router.get("/v1/limits", dependencies=[DOCUMENTED_KEY], responses=documented({}))
+async def read_limits(service: CurrentService) -> Limits:
+    """What this server takes, and how long it keeps it. A browser can't be refused mid-upload."""
+    settings = service.settings
+    return Limits(
+        max_upload_bytes=settings.max_upload_bytes,
+        max_files=MAX_STILLS,
+        retention_s=settings.retention_s,
+        keep_reviewed=settings.keep_reviewed,
+    )
+
+
 @router.get("/healthz")
 async def check_alive() -> Alive:
     """Answers as long as the process does, during warm-up too."""
@@ -51,8 +64,3 @@ def read_metrics(service: CurrentService) -> PlainTextResponse:
     """This process's metrics, for Prometheus."""
     text = generate_latest(service.metrics.registry)
     return PlainTextResponse(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
-
-
-@router.get("/", include_in_schema=False)
-async def home() -> RedirectResponse:
-    return RedirectResponse("docs")

@@ -20,6 +20,9 @@ class Files(ABC):
     def read(self, key: str) -> bytes: ...
 
     @abstractmethod
+    def read_part(self, key: str, start: int, end: int) -> bytes: ...
+
+    @abstractmethod
     def exists(self, key: str) -> bool: ...
 
     @abstractmethod

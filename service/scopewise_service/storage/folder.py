@@ -19,6 +19,11 @@ class FolderFiles(Files):
     def read(self, key: str) -> bytes:
         return (self._root / key).read_bytes()
 
+    def read_part(self, key: str, start: int, end: int) -> bytes:
+        with (self._root / key).open("rb") as file:
+            file.seek(start)
+            return file.read(end - start)
+
     def exists(self, key: str) -> bool:
         # From Python 3.14, `Path.exists` takes a failing disk for a missing file.
         try:

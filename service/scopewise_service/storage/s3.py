@@ -29,6 +29,11 @@ class S3Files(Files):
             content: bytes = self._s3.cat_file(path)
         return content
 
+    def read_part(self, key: str, start: int, end: int) -> bytes:
+        with self._at(key) as path:
+            content: bytes = self._s3.cat_file(path, start=start, end=end)
+        return content
+
     def exists(self, key: str) -> bool:
         with self._at(key) as path:
             return bool(self._s3.exists(path))

@@ -1,0 +1,110 @@
+// One live stream, over as many connections as it takes. One frame is under way at a time, so
+// frames never queue up and each answer is about the newest picture.
+
+import { addressOf } from "./http.js";
+import { keyProtocols } from "./key.js";
+
+const SILENCE_MS = 10_000;
+/** The server writes a whole stream out before it answers its end. */
+const ENDING_MS = 60_000;
+const LONGEST_RETRY_MS = 3000;
+const REFUSED = 1008;
+
+export class LiveStream {
+  #query;
+  #listeners;
+  #socket = null;
+  #timer = null;
+  #failures = 0;
+  #refusal = null;
+  #isEnding = false;
+  #isOver = false;
+  id = null;
+  /** Whether a frame may be sent now. */
+  isFree = false;
+
+  /** The listeners are `onReady(ready)`, `onReply(reply)`, `onLost(cause)` and `onOver(error)`. */
+  constructor(query, listeners) {
+    this.#query = query;
+    this.#listeners = listeners;
+    this.#connect();
+  }
+
+  send(picture, timeS) {
+    this.#say({ type: "frame", time_s: timeS });
+    this.#socket.send(picture);
+  }
+
+  /** Without a connection, the server ends the stream by itself later. */
+  end() {
+    if (this.#isEnding || this.#isOver) return;
+    this.#isEnding = true;
+    if (this.id && this.#socket?.readyState === WebSocket.OPEN) this.#say({ type: "end" });
+    else this.#finish(this.id && "The server was out of reach. It will end the stream by itself.");
+  }
+
+  #connect() {
+    const address = addressOf("/v1/streams");
+    address.protocol = address.protocol.replace("http", "ws");
+    address.search = new URLSearchParams({
+      ...this.#query,
+      ...(this.id && { stream_id: this.id }),
+    });
+    this.#refusal = null;
+    this.#socket = new WebSocket(address, keyProtocols());
+    this.#socket.onmessage = ({ data }) => this.#receive(JSON.parse(data));
+    this.#socket.onclose = ({ code }) => this.#lose(code);
+    this.#expectAnswer(SILENCE_MS);
+  }
+
+  #say(message) {
+    this.isFree = false;
+    this.#socket.send(JSON.stringify(message));
+    this.#expectAnswer(this.#isEnding ? ENDING_MS : SILENCE_MS);
+  }
+
+  #receive(message) {
+    if (message.type === "summary") return this.#finish(null);
+    if (message.type === "error" && message.seq === null) {
+      this.#refusal = message.detail;
+      return;
+    }
+    if (!this.#isEnding) clearTimeout(this.#timer);
+    this.isFree = !this.#isEnding;
+    if (message.type !== "ready") return this.#listeners.onReply(message);
+    this.id = message.stream_id;
+    this.#failures = 0;
+    this.#listeners.onReady(message);
+  }
+
+  /** A connection that dies silently would take minutes to close. */
+  #expectAnswer(withinMs) {
+    clearTimeout(this.#timer);
+    this.#timer = setTimeout(() => this.#lose(null), withinMs);
+  }
+
+  #lose(code) {
+    if (code === REFUSED || this.#isEnding) {
+      return this.#finish(this.#refusal ?? "The connection closed before the stream had ended.");
+    }
+    this.#hangUp();
+    this.#listeners.onLost(this.#refusal);
+    const pauseMs = Math.min(250 * 2 ** this.#failures++, LONGEST_RETRY_MS);
+    this.#timer = setTimeout(() => this.#connect(), pauseMs);
+  }
+
+  #finish(error) {
+    this.#isOver = true;
+    this.#hangUp();
+    this.#listeners.onOver(error);
+  }
+
+  #hangUp() {
+    clearTimeout(this.#timer);
+    this.isFree = false;
+    if (!this.#socket) return;
+    this.#socket.onmessage = this.#socket.onclose = null;
+    this.#socket.close();
+    this.#socket = null;
+  }
+}

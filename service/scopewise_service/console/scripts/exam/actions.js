@@ -1,0 +1,79 @@
+// What can be done with a whole exam.
+
+import { download, openInTab } from "../api/download.js";
+import { getModels, postJson, request } from "../api/http.js";
+import { h } from "../lib/dom.js";
+import { hasEnded } from "../lib/vocabulary.js";
+import { button, field, hint, offerModels, problemLine, row } from "../ui/controls.js";
+import { ask } from "../ui/dialog.js";
+
+const DOWNLOADS = [
+  ["CSV", "csv", "csv"],
+  ["FHIR", "fhir", "json"],
+  ["DICOM", "dicom", "dcm"],
+];
+
+export function actions(exam) {
+  const { element, guard } = problemLine();
+  const report = (format) => `/v1/exams/${exam.id}/report?format=${format}`;
+  const downloads = DOWNLOADS.map(([label, format, suffix]) =>
+    button(
+      label,
+      guard(() => download(report(format), `${exam.task}-${exam.id}.${suffix}`)),
+    ),
+  );
+  const printable = button(
+    "Report",
+    guard(() => openInTab(report("html"))),
+  );
+  const again = button(
+    "Other options…",
+    guard(() => askForOptions(exam)),
+  );
+  const buttons = row(
+    exam.result &&
+      h("div", { class: "joined", role: "group", "aria-label": "Reports" }, printable, downloads),
+    hasEnded(exam) && again,
+    button(hasEnded(exam) ? "Erase…" : "Cancel and erase…", () => askToErase(exam)),
+  );
+  return h("div", { class: "stack" }, buttons, element);
+}
+
+/** `changes` are laid over the exam's options. A null one goes back to its default. */
+export async function runAgain(exam, changes, model = exam.model) {
+  const options = { ...exam.options, ...changes };
+  const rerun = await postJson(`/v1/exams/${exam.id}/reruns`, { model, options });
+  location.hash = `#/exams/${rerun.id}`;
+}
+
+async function askForOptions(exam) {
+  const model = offerModels(h("select", {}), await getModels(), exam.task, exam.model);
+  const number = (name, attributes) =>
+    h("input", { type: "number", value: exam.options[name], ...attributes });
+  const effort = { min: 1, max: 1000, placeholder: "Model's own" };
+  const inputs = {
+    seed: number("seed", { min: 0, required: true }),
+    steps: number("steps", effort),
+    samples: number("samples", effort),
+  };
+  const content = [
+    field("Model", model),
+    row(field("Seed", inputs.seed), field("Steps", inputs.steps), field("Samples", inputs.samples)),
+    hint("This makes a new exam from the same recording. The present one stays."),
+  ];
+  await ask("Run with other options", content, "Run again", () => {
+    const typed = Object.entries(inputs).map(([name, { value }]) => [name, value ? +value : null]);
+    return runAgain(exam, Object.fromEntries(typed), model.value);
+  });
+}
+
+function askToErase(exam) {
+  const content = [
+    h("p", {}, "Its recording, result and reviews are erased for good."),
+    hint("Each rerun is an exam of its own, and keeps the recording until it is erased too."),
+  ];
+  ask("Erase this exam?", content, "Erase", async () => {
+    await request(`/v1/exams/${exam.id}`, { method: "DELETE" });
+    location.hash = "#/exams";
+  });
+}

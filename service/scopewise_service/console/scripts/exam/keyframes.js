@@ -1,0 +1,120 @@
+// A colposcopy's keyframes, and the choice of others.
+
+import { h, show } from "../lib/dom.js";
+import { preciseClock, words } from "../lib/format.js";
+import { lastBy } from "../lib/numbers.js";
+import { STAGES } from "../lib/vocabulary.js";
+import { button, hint, option } from "../ui/controls.js";
+import { ask } from "../ui/dialog.js";
+import { lane, ribbon } from "../ui/lanes.js";
+import { lazyPicture } from "../ui/picture.js";
+import { durationOf, isStills, player } from "../ui/player.js";
+
+/** `onChange` gets the options that the user changed, and the stage if it was one stage. */
+export function keyframes(context, onChange) {
+  const strip = isStills(context.exam.result) ? stillStrip : videoStrip;
+  return h("ul", { class: "keyframes", "aria-label": "Keyframes" }, strip(context, onChange));
+}
+
+function videoStrip(context, onChange) {
+  const { result, options } = context.exam;
+  const given = { ...options.stage_times_s };
+  return STAGES.map((stage) => {
+    const item = h("li", {});
+    const found = result.keyframes.find((keyframe) => keyframe.stage === stage);
+
+    function draw(timeS, state) {
+      const attributes = {
+        "aria-label": `Pick the ${stage} keyframe`,
+        disabled: !context.previews.length,
+      };
+      show(
+        item,
+        thumbnail(context, timeS, `The ${stage} keyframe`),
+        h("strong", {}, words(stage)),
+        hint(timeS === undefined ? "Not found" : [preciseClock(timeS), state && `, ${state}`]),
+        button("Pick…", pick, attributes),
+      );
+    }
+
+    async function pick() {
+      const timeS = await askForFrame(context, stage, given[stage] ?? found?.time_s ?? 0);
+      if (timeS === null) return;
+      given[stage] = timeS;
+      draw(timeS, "changed");
+      item.lastChild.focus();
+      onChange({ stage_times_s: { ...given } }, stage);
+    }
+
+    draw(found?.time_s, found && roleOf(found, result));
+    return item;
+  });
+}
+
+function stillStrip(context, onChange) {
+  const { result, options } = context.exam;
+  const keyframeAt = (position) => result.keyframes.find((one) => one.time_s === position);
+  const selects = Array.from({ length: result.input.frames_read }, (_, position) => {
+    const chosen = options.stages?.[position] ?? keyframeAt(position)?.stage;
+    const disabled = !context.previews.length;
+    return h(
+      "select",
+      { "aria-label": `The stage of file ${position + 1}`, disabled, onchange: report },
+      !chosen && option("", "Stage…"),
+      STAGES.map((stage) => option(stage, words(stage), stage === chosen)),
+    );
+  });
+
+  function report() {
+    onChange({ stages: selects.map((select) => select.value) }, null);
+  }
+
+  return selects.map((select, position) =>
+    h(
+      "li",
+      {},
+      thumbnail(context, position, `File ${position + 1}`),
+      h("strong", {}, `File ${position + 1}`),
+      hint(
+        keyframeAt(position)
+          ? words(roleOf(keyframeAt(position), result) || "keyframe")
+          : "No keyframe",
+      ),
+      select,
+    ),
+  );
+}
+
+/** The stage whose keyframe the dial lies on. */
+export function judgedStage({ keyframes, images }) {
+  const timeS = images.find((image) => image.kind === "observed")?.time_s;
+  return keyframes.findLast((keyframe) => keyframe.used && keyframe.time_s === timeS)?.stage;
+}
+
+function roleOf(keyframe, result) {
+  if (keyframe.stage === judgedStage(result)) return "judged";
+  return keyframe.used ? "" : "unused";
+}
+
+function thumbnail({ exam, previews, signal }, timeS, alt) {
+  if (timeS === undefined || !previews.length) return h("span", { class: "thumbnail" });
+  const index = Math.max(lastBy(previews, timeS), 0);
+  return lazyPicture(`/v1/exams/${exam.id}/previews/${index}`, alt, signal);
+}
+
+/** Resolves to a time, or to null if the user thinks better of it. */
+async function askForFrame(context, stage, startS) {
+  const { result } = context.exam;
+  const durationS = durationOf(result);
+  const marks = result.keyframes.map((one) => ({ ...one, start_s: one.time_s, end_s: one.time_s }));
+  const describe = (mark) => ({ text: words(mark.stage) });
+  const open = new AbortController();
+  const picker = player(
+    { ...context, signal: open.signal },
+    { lanes: lane("Keyframes", ribbon(marks, durationS, "marks", describe)) },
+  );
+  picker.seek(startS);
+  const isChosen = await ask(`Pick the ${stage} keyframe`, picker.element, "Use this frame");
+  open.abort();
+  return isChosen ? picker.now() : null;
+}

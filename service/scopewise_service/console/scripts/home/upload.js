@@ -1,0 +1,88 @@
+// From chosen files to a queued exam.
+
+import { upload } from "../api/upload.js";
+import { h, show } from "../lib/dom.js";
+import { bytes, words } from "../lib/format.js";
+import { TASKS } from "../lib/vocabulary.js";
+import { button, choice, field, offerModels, panel, problemLine, row } from "../ui/controls.js";
+import { filePicker } from "./file-picker.js";
+
+export function uploadPanel(limits) {
+  let [models, transfer] = [[], null];
+  const problem = problemLine();
+  const picker = filePicker(() => show(problem.element));
+  const model = h("select", { required: true });
+  const tasks = TASKS.map((name) => [name, words(name)]);
+  const task = choice("Examination", tasks, TASKS[0], () => offer(models));
+  const bar = h("progress", { "aria-label": "Upload" });
+  const status = h("p", { class: "hint", role: "status" });
+  const cancel = button("Cancel upload", () => transfer.abort());
+  const sending = h("div", { class: "stack", hidden: true }, bar, row(cancel));
+  const submit = h("button", { class: "primary" }, "Analyse");
+  const inputs = h(
+    "fieldset",
+    { class: "stack" },
+    task,
+    picker.element,
+    h("div", { class: "row bottom" }, field("Model", model), submit),
+  );
+  const form = h(
+    "form",
+    { class: "stack", onsubmit: problem.guard(send) },
+    inputs,
+    sending,
+    status,
+  );
+  const element = panel("New exam", form, problem.element);
+
+  function offer(available) {
+    models = available;
+    const isKept = models.some((one) => one.name === model.value && one.task === task.value);
+    offerModels(model, models, task.value, isKept ? model.value : undefined);
+    picker.setTask(task.value);
+  }
+
+  async function send() {
+    const { files, options } = picker.chosen();
+    const size = checkedSize(files, limits);
+    const order = { task: task.value, model: model.value, options, files };
+    const onProgress = (share) => {
+      bar.value = share;
+      show(status, share < 1 ? `Sent ${bytes(share * size)} of ${bytes(size)}` : "Checking…");
+    };
+    transfer = new AbortController();
+    setSending(true);
+    onProgress(0);
+    try {
+      const exam = await upload(order, { onProgress, signal: transfer.signal });
+      picker.clear();
+      if (element.isConnected) location.hash = `#/exams/${exam.id}`;
+    } finally {
+      setSending(false);
+      show(status, transfer.signal.aborted && "The upload was cancelled.");
+    }
+  }
+
+  function setSending(isSending) {
+    inputs.disabled = isSending;
+    sending.hidden = !isSending;
+    (isSending ? cancel : submit).focus();
+  }
+
+  addEventListener("beforeunload", (event) => inputs.disabled && event.preventDefault());
+  return { element, offer };
+}
+
+/** A browser would send everything before it read the server's refusal. */
+function checkedSize(files, { max_files, max_upload_bytes }) {
+  const size = files.reduce((sum, file) => sum + file.size, 0);
+  if (!files.length) throw new Error("Choose one video, or one or more stills.");
+  if (files.length > max_files) throw new Error(`The limit is ${max_files} stills. Choose fewer.`);
+  if (size > max_upload_bytes) {
+    throw new Error(
+      `That is ${bytes(size)}, and this server's limit is ${bytes(max_upload_bytes)}. ` +
+        "Split the recording, or compress it.",
+    );
+  }
+  return size;
+}

@@ -1,0 +1,63 @@
+// The latest answer, and how late it came. It greys out as it goes stale.
+
+import { h, show } from "../lib/dom.js";
+import { noAnswer, phaseAnswer, polypAnswer } from "../ui/answers.js";
+import { hint, panel } from "../ui/controls.js";
+import { liveCaveats } from "./caveats.js";
+
+const STALE_AFTER_MS = 2000;
+const PRESENTERS = {
+  phase: phaseAnswer,
+  polyp: polypAnswer,
+  not_assessed: ({ reason }) => noAnswer(reason),
+  error: ({ detail }) => noAnswer(detail),
+};
+
+export function liveDisplay(signal) {
+  const answer = h("div", { class: "answer live" });
+  const delay = h("p", { class: "hint delay" });
+  const spoken = h("p", { class: "spoken", "aria-live": "polite" });
+  const band = h("div", { class: "contents" });
+  let model, caveats, takenAt;
+
+  function reset() {
+    model = caveats = takenAt = null;
+    answer.classList.remove("stale");
+    show(answer, hint("No answer yet."));
+    show(delay);
+    show(band);
+  }
+
+  function showReady(ready) {
+    model = ready.model;
+    caveats ??= liveCaveats(ready);
+    show(band, caveats.element);
+  }
+
+  function showReply(reply, pictureTakenAt) {
+    if (!(reply.type in PRESENTERS)) return;
+    const gapMs = pictureTakenAt - (takenAt ?? pictureTakenAt);
+    takenAt = pictureTakenAt;
+    caveats.note(reply, gapMs > STALE_AFTER_MS ? gapMs / 1000 : 0);
+    show(answer, PRESENTERS[reply.type](reply, model));
+    show(delay, `Delay ${Math.round(performance.now() - takenAt)} ms, from picture to answer`);
+    checkAge();
+  }
+
+  /** By the age of its picture, so an answer that comes late is stale as it comes. */
+  function checkAge() {
+    if (takenAt === null) return;
+    const ageMs = performance.now() - takenAt;
+    const isStale = answer.classList.toggle("stale", ageMs > STALE_AFTER_MS);
+    if (isStale)
+      show(delay, h("strong", {}, `Stale: its picture is ${Math.round(ageMs / 1000)} s old`));
+    // A screen reader hears of changes, and not of every frame.
+    const gist = isStale ? "Stale" : answer.firstChild.textContent;
+    if (spoken.textContent !== gist) show(spoken, gist);
+  }
+
+  reset();
+  const ticker = setInterval(checkAge, 200);
+  signal.addEventListener("abort", () => clearInterval(ticker));
+  return { band, element: panel("Now", answer, delay, spoken), reset, showReady, showReply };
+}

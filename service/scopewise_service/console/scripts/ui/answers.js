@@ -1,0 +1,60 @@
+// One frame's answer, as an exam and the live page both show it.
+
+import { h } from "../lib/dom.js";
+import { interval, percent, words } from "../lib/format.js";
+import { phaseColour } from "../lib/vocabulary.js";
+import { hint, meter } from "./controls.js";
+
+export const headline = (...content) => h("p", { class: "headline" }, content);
+
+export const badge = (text, kind = "") => h("span", { class: `badge ${kind}` }, text);
+
+export function phaseName(phase, phases) {
+  const index = phases.indexOf(phase);
+  const key = h("span", { class: "key", style: { "--colour": phaseColour(index) } }, index + 1);
+  return h("span", { class: "phase" }, key, h("span", {}, words(phase)));
+}
+
+export function phaseAnswer({ phase, probabilities, intervals, confident, prediction_set }) {
+  const phases = Object.keys(probabilities);
+  const others = prediction_set.filter((name) => name !== phase);
+  const bar = (name) => meter(probabilities[name], intervals[name]);
+  const other = (name) =>
+    h(
+      "div",
+      { class: "other" },
+      phaseName(name, phases),
+      hint(`${percent(probabilities[name])} (${interval(intervals[name])})`),
+      bar(name),
+    );
+  return [
+    headline(phaseName(phase, phases)),
+    h(
+      "p",
+      { class: "figures" },
+      h("strong", {}, percent(probabilities[phase])),
+      ` interval ${interval(intervals[phase])}`,
+      confident ? badge("Confident") : badge("Uncertain", "warning"),
+    ),
+    bar(phase),
+    h("h3", {}, "Also plausible"),
+    others.length ? others.map(other) : hint("No other phase."),
+  ];
+}
+
+export function polypAnswer({ score }, { threshold }) {
+  const hasThreshold = typeof threshold === "number";
+  const isSuspected = hasThreshold && score >= threshold;
+  return [
+    hasThreshold && headline(isSuspected ? "Polyp suspected" : "Below the threshold"),
+    h(
+      "p",
+      { class: "figures" },
+      h("strong", {}, `Score ${score.toFixed(2)}`),
+      hasThreshold && ` threshold ${threshold.toFixed(2)}`,
+    ),
+    meter(score),
+  ];
+}
+
+export const noAnswer = (reason) => [headline("Not assessed"), hint(words(reason))];

@@ -1,0 +1,26 @@
+// Pictures from the API. An `img` can't send a key, so each is fetched and shown from memory.
+
+import { getBlob } from "../api/http.js";
+import { h } from "../lib/dom.js";
+
+/** Resolves once the picture is decoded, so that its size is known and nothing flickers. */
+export async function loadPicture(path, alt, signal) {
+  const src = URL.createObjectURL(await getBlob(path, signal));
+  try {
+    const picture = h("img", { src, alt, draggable: "false" });
+    await picture.decode();
+    return picture;
+  } finally {
+    URL.revokeObjectURL(src);
+  }
+}
+
+/** Holds its place until the picture has come. */
+export function lazyPicture(path, alt, signal) {
+  const place = h("span", { class: "thumbnail" });
+  loadPicture(path, alt, signal).then(
+    (picture) => place.append(picture),
+    () => place.append("No picture"),
+  );
+  return place;
+}

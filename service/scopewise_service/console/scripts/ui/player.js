@@ -1,0 +1,109 @@
+// Steps through an exam's previews. They are plain pictures, so the recording's format can't matter.
+
+import { h, show } from "../lib/dom.js";
+import { preciseClock } from "../lib/format.js";
+import { clamp, lastBy } from "../lib/numbers.js";
+import { button, hint, option } from "./controls.js";
+import { loadPicture } from "./picture.js";
+import { timeline } from "./timeline.js";
+
+const SPEEDS = [1, 4, 16];
+const TICK_MS = 50;
+const NO_PREVIEWS = "No pictures are stored: the exam was live, or its recording has been erased.";
+
+export const isStills = (result) => result.input.duration_s === 0;
+
+/** Stills last a second each. */
+export const durationOf = (result) => result.input.duration_s || result.input.frames_read;
+
+/**
+ * `onShow` gets the time of each picture as it appears, so what it shows belongs to that picture.
+ * `answerTimes` are stepped through if there are no previews.
+ */
+export function player({ exam, previews, signal }, { lanes, answerTimes = [0], onShow }) {
+  const times = previews.length ? previews : answerTimes;
+  const durationS = durationOf(exam.result);
+  const screen = previews.length
+    ? h("div", { class: "screen steady" })
+    : h("div", { class: "screen" }, hint(NO_PREVIEWS));
+  const position = h("span", { class: "position" });
+  const speed = h(
+    "select",
+    { "aria-label": "Speed" },
+    SPEEDS.map((factor) => option(factor, `${factor}×`)),
+  );
+  const toggle = button("Play", () => (ticker ? pause() : play()), { class: "play" });
+  const track = timeline({ durationS, lanes, unassessed: exam.result.not_assessed, seek, step });
+  let [wanted, shown, isLoading, ticker] = [0, null, false, null];
+
+  function seek(timeS) {
+    pause();
+    go(lastBy(times, timeS));
+  }
+
+  function reveal(timeS) {
+    seek(timeS);
+    element.scrollIntoView({ block: "nearest" });
+  }
+
+  function step(by) {
+    pause();
+    go(wanted + by);
+  }
+
+  function go(index) {
+    wanted = clamp(index, 0, times.length - 1);
+    track.point(times[wanted]);
+    if (!isLoading) catchUp();
+  }
+
+  /** One picture is fetched at a time, and those that the cursor passed meanwhile never are. */
+  async function catchUp() {
+    isLoading = true;
+    while (shown !== wanted && !signal.aborted) {
+      const index = wanted;
+      if (previews.length) show(screen, await pictureAt(index));
+      shown = index;
+      show(position, `${preciseClock(times[index])} / ${preciseClock(durationS)}`);
+      onShow?.(times[index]);
+    }
+    isLoading = false;
+  }
+
+  function pictureAt(index) {
+    const alt = `The frame at ${preciseClock(times[index])}`;
+    return loadPicture(`/v1/exams/${exam.id}/previews/${index}`, alt, signal).catch((error) =>
+      hint(error.message),
+    );
+  }
+
+  function play() {
+    let [timeS, then] = [wanted === times.length - 1 ? 0 : times[wanted], performance.now()];
+    toggle.textContent = "Pause";
+    ticker = setInterval(() => {
+      const now = performance.now();
+      [timeS, then] = [timeS + (speed.value * (now - then)) / 1000, now];
+      go(lastBy(times, timeS));
+      if (wanted === times.length - 1) pause();
+    }, TICK_MS);
+  }
+
+  function pause() {
+    clearInterval(ticker);
+    ticker = null;
+    toggle.textContent = "Play";
+  }
+
+  signal.addEventListener("abort", pause);
+  const transport = h(
+    "div",
+    { class: "row tools" },
+    toggle,
+    button("‹", () => step(-1), { "aria-label": "Previous frame" }),
+    button("›", () => step(1), { "aria-label": "Next frame" }),
+    speed,
+    position,
+  );
+  const element = h("div", { class: "viewer" }, screen, transport, track.element);
+  return { element, seek, reveal, now: () => times[wanted] };
+}

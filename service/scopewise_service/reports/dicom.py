@@ -1,0 +1,200 @@
+"""A Comprehensive SR that follows TID 1500, Measurement Report."""
+
+import io
+from importlib.metadata import version
+from uuid import UUID
+
+from highdicom import sr
+from highdicom.coding_schemes import CodingSchemeIdentificationItem
+from highdicom.sr.utils import collect_evidence
+from pydicom import DataElement, Dataset, config, uid
+from pydicom.datadict import dictionary_VR
+from pydicom.sr.codedict import codes as standard
+from pydicom.sr.coding import Code
+
+from scopewise_service.exams.study import Attributes
+from scopewise_service.reports import codes
+from scopewise_service.reports.codes import Concept
+from scopewise_service.reports.digests import Finding
+from scopewise_service.reports.report import DISCLAIMER, Report
+
+_DESIGNATORS = {"local": "99SCOPEWISE", "SCT": "SCT"}
+_UNITS = {"1": standard.UCUM.NoUnits, "s": standard.UCUM.Second}
+_EVALUATIONS = Code("C0034375", "UMLS", "Qualitative Evaluations")
+_CONTAINS = sr.RelationshipTypeValues.CONTAINS
+_SERIES_NUMBER = 900
+"""After the pictures, in a viewer's list."""
+_BLANK_UNLESS_KNOWN = (
+    *("PatientName", "PatientID", "PatientBirthDate", "PatientSex"),
+    *("StudyDate", "StudyTime", "StudyID", "AccessionNumber"),
+)
+
+
+def render(report: Report) -> bytes:
+    known = report.study.attributes if report.study else {}
+    study_uid = known.get("StudyInstanceUID") or _uid(report.id_of("study"))
+    sources = [_dataset(source) for source in report.study.instances] if report.study else []
+    content = _content(report, sources)
+    day, time = report.created_at.strftime("%Y%m%d %H%M%S").split()
+    document = sr.ComprehensiveSR(
+        evidence=[_blank_source(study_uid), *sources],
+        content=content,
+        series_instance_uid=_uid(report.id_of("series")),
+        series_number=_SERIES_NUMBER,
+        series_description=f"{report.title}, preliminary and machine-made",
+        sop_instance_uid=_uid(report.id_of("document")),
+        instance_number=1,
+        content_date=day,
+        content_time=time,
+        manufacturer="scopewise",
+        manufacturer_model_name=report.result.model.name,
+        software_versions=version("scopewise"),
+        coding_schemes=[
+            CodingSchemeIdentificationItem(_DESIGNATORS["local"], "scopewise findings")
+        ],
+        is_complete=True,
+        is_final=False,
+        is_verified=False,
+    )
+    if "StudyInstanceUID" not in known:
+        known = {"StudyDate": day, "StudyTime": time, "TimezoneOffsetFromUTC": "+0000"} | known
+    # One UID must mean one content, so nothing may depend on when it was asked for.
+    document.update(_dataset(known | {"InstanceCreationDate": day, "InstanceCreationTime": time}))
+    for equipment in document.ContributingEquipmentSequence:
+        equipment.pop("ContributionDateTime", None)
+    _cite(document, *collect_evidence(sources, content, study_uid))
+    # Old archives refuse UTF-8, so it is declared only where it is needed.
+    if not all(str(one.value).isascii() for one in document.iterall() if one.VR != "SQ"):
+        document.SpecificCharacterSet = "ISO_IR 192"
+    file = io.BytesIO()
+    document.save_as(file, enforce_file_format=True)
+    return file.getvalue()
+
+
+def _blank_source(study_uid: str) -> Dataset:
+    """highdicom insists on a source, and refuses values that archives hold, such as the sex `U`.
+
+    So it gets this one, and the true patient, study and evidence are put in afterwards.
+    """
+    uids = dict.fromkeys(("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID"), study_uid)
+    kind = {"SOPClassUID": uid.SecondaryCaptureImageStorage}
+    return _dataset(dict.fromkeys(_BLANK_UNLESS_KNOWN, "") | uids | kind)
+
+
+def _cite(document: Dataset, of_this_study: list[Dataset], of_others: list[Dataset]) -> None:
+    for keyword, evidence in (
+        ("CurrentRequestedProcedureEvidenceSequence", of_this_study),
+        ("PertinentOtherEvidenceSequence", of_others),
+    ):
+        document.pop(keyword, None)
+        if evidence:
+            setattr(document, keyword, evidence)
+
+
+def _content(report: Report, sources: list[Dataset]) -> sr.ContentItem:
+    """highdicom's `MeasurementReport` has no row for text, and can't be without measurements."""
+    result, model = report.result, report.result.model
+    root = sr.ContainerContentItem(
+        standard.DCM.ImagingMeasurementReport, is_content_continuous=False, template_id="1500"
+    )
+    device = sr.DeviceObserverIdentifyingAttributes(
+        _uid(report.model_id), manufacturer_name="scopewise", model_name=model.name
+    )
+    procedure = sr.CodeContentItem(
+        standard.DCM.ProcedureReported,
+        _code(codes.ANALYSES[result.task]),
+        sr.RelationshipTypeValues.HAS_CONCEPT_MOD,
+    )
+    items = [
+        *sr.LanguageOfContentItemAndDescendants(sr.templates.DEFAULT_LANGUAGE),
+        *sr.ObservationContext(
+            observer_device_context=sr.ObserverContext(standard.DCM.Device, device)
+        ),
+        procedure,
+    ]
+    # DCMTK refuses a whole document for one image of a private class. It is still evidence.
+    if images := [_image(one) for one in sources if "Image Storage" in one.SOPClassUID.name]:
+        group = _container(standard.DCM.ImageLibraryGroup, images)
+        items.append(_container(standard.DCM.ImageLibrary, [group]))
+    if groups := [_group(report, finding) for finding in report.digest.findings]:
+        items.append(_container(standard.DCM.ImagingMeasurements, [*_algorithm(report), *groups]))
+    comments = [
+        DISCLAIMER,
+        *(f"Warning: {warning.message}" for warning in result.warnings),
+        f"Trained on: {model.trained_on}",
+        f"Intended use: {model.intended_use}",
+        f"Exam: {report.exam_id}",
+    ]
+    texts = [
+        _text(_code(codes.CONCLUSION), report.digest.conclusion),
+        *(_text(standard.DCM.Comment, comment) for comment in comments),
+    ]
+    items.append(_container(_EVALUATIONS, [*_algorithm(report), *texts]))
+    root.ContentSequence = sr.ContentSequence(items)
+    return root
+
+
+def _algorithm(report: Report) -> sr.AlgorithmIdentification:
+    model = report.result.model
+    parameters = [f"sha256={model.sha256}", f"seed={report.result.seed}"]
+    if model.threshold is not None:
+        parameters.append(f"threshold={model.threshold}")
+    return sr.AlgorithmIdentification(model.name, model.version, parameters)
+
+
+def _group(report: Report, finding: Finding) -> sr.ContentItem:
+    """TID 1501, whose numbers come before its texts."""
+    values = finding.values.items()
+    side = _code(finding.side) if finding.side else None
+    (group,) = sr.MeasurementsAndQualitativeEvaluations(
+        sr.TrackingIdentifier(_uid(report.id_of(finding.label)), finding.label),
+        finding_sites=[sr.FindingSite(_code(finding.site), side)] if finding.site else None,
+        measurements=[
+            sr.Measurement(_code(concept), value, _UNITS[concept.unit])
+            for concept, value in values
+            if not isinstance(value, str)
+        ],
+    )
+    group.ContentSequence.extend(
+        [_text(_code(concept), value) for concept, value in values if isinstance(value, str)]
+    )
+    return group
+
+
+def _container(name: Code, items: list[sr.ContentItem]) -> sr.ContentItem:
+    container = sr.ContainerContentItem(
+        name, is_content_continuous=False, relationship_type=_CONTAINS
+    )
+    container.ContentSequence = sr.ContentSequence(items)
+    return container
+
+
+def _image(source: Dataset) -> sr.ContentItem:
+    return sr.ImageContentItem(
+        standard.DCM.SourceImage,
+        source.SOPClassUID,
+        source.SOPInstanceUID,
+        relationship_type=_CONTAINS,
+    )
+
+
+def _text(name: Code, text: str) -> sr.ContentItem:
+    return sr.TextContentItem(name, text, _CONTAINS)
+
+
+def _code(concept: Concept) -> Code:
+    return Code(concept.code, _DESIGNATORS[concept.scheme], concept.meaning)
+
+
+def _uid(uuid: UUID) -> str:
+    """PS3.5 B.2 derives a UID from a UUID, with no registered root."""
+    return f"2.25.{uuid.int}"
+
+
+def _dataset(attributes: Attributes) -> Dataset:
+    """Values stay as the source has them, valid or not, since an archive matches on them."""
+    dataset = Dataset()
+    for keyword, value in attributes.items():
+        vr = dictionary_VR(keyword)
+        dataset.add(DataElement(keyword, vr, value, validation_mode=config.IGNORE))
+    return dataset

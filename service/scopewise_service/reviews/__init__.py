@@ -1,0 +1,1 @@
+"""Clinicians' reviews of results, and the datasets that they make."""

@@ -1,0 +1,90 @@
+"""Review results, and take the reviewed exams away as datasets."""
+
+from datetime import UTC, datetime
+from functools import partial
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request
+from fastapi.responses import StreamingResponse
+
+from scopewise_schemas.base import Task
+from scopewise_schemas.reviews import DatasetSummary, NewReview, Review, ReviewList
+from scopewise_service.access import DOCUMENTED_KEY, Owner
+from scopewise_service.errors import ConflictError
+from scopewise_service.exams.records import ReviewRecord
+from scopewise_service.exams.store import EXAMS_PATH
+from scopewise_service.ids import Ref
+from scopewise_service.problems import documented
+from scopewise_service.reviews.archive import zipped
+from scopewise_service.reviews.findings import findings_of
+from scopewise_service.reviews.selection import select
+from scopewise_service.state import CurrentService
+
+router = APIRouter(tags=["reviews"], dependencies=[DOCUMENTED_KEY])
+
+_Phantoms = Annotated[bool, Query(description="Also take exams that a phantom model answered.")]
+
+
+@router.post(
+    EXAMS_PATH + "/{exam_id}/reviews",
+    status_code=201,
+    responses=documented(
+        {404: "No such exam.", 409: "It has no findings.", 422: "The review doesn't fit it."}
+    ),
+)
+def create_review(
+    exam_id: str, review: NewReview, request: Request, service: CurrentService, owner: Owner
+) -> Review:
+    """Accept, correct or reject a result. The model's answer and earlier reviews are kept."""
+    ref = Ref(exam_id, owner)
+    result = service.store.parsed_result(ref, service.store.record(ref))
+    if not result.assessed:
+        raise ConflictError("The exam was not assessed, so there are no findings to review.")
+    record = ReviewRecord(
+        **dict(review) | {"findings": findings_of(review, result)},
+        format=1,
+        created_at=datetime.now(UTC),
+        by_phantom_model=any(notice.code == "phantom_model" for notice in result.warnings),
+    )
+    service.store.add_review(ref, record)
+    service.audit.note("review", request, ref)
+    return record
+
+
+@router.get(EXAMS_PATH + "/{exam_id}/reviews", responses=documented({404: "No such exam."}))
+def list_reviews(
+    exam_id: str, request: Request, service: CurrentService, owner: Owner
+) -> ReviewList:
+    """The newest first. That one counts."""
+    ref = Ref(exam_id, owner)
+    service.store.record(ref)
+    service.audit.note("read", request, ref)
+    return ReviewList(reviews=list(service.store.reviews(ref)))
+
+
+@router.get("/v1/datasets/{task}", responses=documented({}))
+def describe_dataset(
+    task: Task, service: CurrentService, owner: Owner, phantoms: _Phantoms = False
+) -> DatasetSummary:
+    """How many reviewed exams the task's dataset holds, and why others are left out."""
+    return select(service.store, owner, task, phantoms=phantoms).summary
+
+
+@router.get(
+    "/v1/datasets/{task}/archive",
+    response_class=StreamingResponse,
+    responses={200: {"content": {"application/zip": {}}}, **documented({409: "It is empty."})},
+)
+def export_dataset(
+    task: Task, request: Request, service: CurrentService, owner: Owner, phantoms: _Phantoms = False
+) -> StreamingResponse:
+    """The recordings and their labels. Unpacked, it is a folder that `scopewise train` reads."""
+    selection = select(service.store, owner, task, phantoms=phantoms)
+    if not selection.cases:
+        counts = (f" Left out ({why}): {count}." for why, count in selection.left_out.items())
+        raise ConflictError(f"There is no reviewed {task} exam to export.{''.join(counts)}")
+    return StreamingResponse(
+        zipped(selection, service.store, partial(service.audit.note, "export", request)),
+        media_type="application/zip",
+        headers={"Content-Disposition": f'attachment; filename="{task}-reviewed.zip"'},
+    )

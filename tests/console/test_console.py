@@ -1,0 +1,314 @@
+"""One module, so that one worker starts the browser and the server."""
+
+import io
+import re
+import zipfile
+
+import av
+import pytest
+from PIL import Image
+from playwright.sync_api import expect
+
+from scopewise_media.phantoms import phantom
+from scopewise_schemas.base import Task
+from tests.console.visit import KEY, MAX_UPLOAD_BYTES
+from tests.service.harness import ENDLESS, OPERATION, eventually, serving
+
+MARKUP = '<img src=x onerror="throw 1"> & <b>'
+
+
+def write_video(path, codec, fps, pictures):
+    with av.open(path, "w") as container:
+        stream = container.add_stream(codec, fps)
+        stream.height, stream.width = pictures[0].shape[:2]
+        stream.bit_rate, stream.pix_fmt = 2 * 10**6, "yuv420p"
+        for picture in pictures:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(picture, format="rgb24")))
+        container.mux(stream.encode())
+    return path
+
+
+@pytest.fixture(scope="module")
+def unplayable(tmp_path_factory):
+    """A polyp from 1 s to 2.4 s, and a black end from 4 s, in a format that no browser plays."""
+    colon = phantom(Task.COLONOSCOPY, 7)
+    times_s = [0, 0.2, 0.4, 0.6, 0.8, 4, 4.2, 4.4, 4.6, 4.8, 5, 5.2, *(9 + n / 5 for n in range(8))]
+    pictures = [colon.picture(time_s) for time_s in times_s]
+    path = tmp_path_factory.mktemp("avi") / "colon.avi"
+    return write_video(path, "mpeg4", 5, pictures + [0 * pictures[0]] * 5)
+
+
+def test_an_upload_is_refused_with_its_cause_and_can_be_cancelled(visit, server, tmp_path):
+    page, before = visit.page, server.get("/v1/exams").json()
+    visit.open()
+    visit.radio("Surgery").check()
+    page.get_by_label("Model").select_option("surgery-phantom")
+
+    def send(size):
+        (file := tmp_path / f"{MARKUP}.mp4").write_bytes(bytes(size))
+        page.locator("input[type=file]").set_input_files(file)
+        visit.button("Analyse").click()
+
+    problem = visit.region("New exam").get_by_role("alert")
+    send(MAX_UPLOAD_BYTES + 1)
+    expect(problem).to_contain_text("this server's limit is 5 MB")
+    send(0)
+    expect(problem).to_contain_text("The file is empty")
+    expect(page.get_by_text(f"{MARKUP}.mp4")).to_be_visible()
+
+    slow = {"offline": False, "latency": 0, "downloadThroughput": -1, "uploadThroughput": 20_000}
+    with visit.devtools() as devtools:
+        devtools.send("Network.emulateNetworkConditions", slow)
+        send(2 * 10**6)
+        expect(page.get_by_text(re.compile(r"Sent [\d.]+ kB of 2 MB"))).to_be_visible()
+        visit.button("Cancel upload").click()
+        expect(page.get_by_text("The upload was cancelled.")).to_be_visible()
+    assert server.get("/v1/exams").json() == before
+    visit.check_usable_on_a_tablet()
+
+
+def test_a_running_exam_is_listed_and_can_be_erased(visit, server, videos):
+    visit.open("datasets")
+    exam = server.upload("surgery", videos["surgery"], options=ENDLESS).json()
+    visit.open()
+    entry = visit.page.get_by_role("row").filter(has_text=exam["id"][-6:])
+    expect(entry).to_contain_text("Running")
+    entry.get_by_role("link").click()
+    expect(visit.page.get_by_text("Analysing…")).to_be_visible()
+    visit.button("Cancel and erase…").click()
+    visit.button("Erase").click()
+
+    expect(visit.region("New exam")).to_be_visible()
+    assert server.get(f"/v1/exams/{exam['id']}").status_code == 404
+
+
+def test_a_phantom_colposcopy_is_adjusted_run_again_and_corrected(visit, server):
+    page = visit.page
+    visit.open()
+    visit.button("Colposcopy").click()
+    first = visit.shown_exam(server)["result"]
+    assert set(first["biopsy_hours"]) == {4, 12}
+    shades = page.locator(".dial .shade")
+    opacities = shades.evaluate_all("all => all.map(one => +one.getAttribute('opacity'))")
+    assert opacities == [hour["probability"] for hour in first["hours"]]
+    page.get_by_role("slider", name="shown as observed").press("Home")
+    expect(page.locator(".cover")).to_have_css("clip-path", "inset(0px 0px 0px 0%)")
+    expect(page.get_by_alt_text("Iodine keyframe, redrawn as benign")).to_be_visible()
+
+    (x, y), dial = first["centre"], page.locator(".dial")
+    visit.drag(page.get_by_role("slider", name="12 o'clock"), dial, 0.95, y)
+    expect(shades).to_have_count(0)
+    centre = page.get_by_role("button", name="centre")
+    visit.drag(centre, dial, x + 0.02, y)
+    centre.press("Shift+ArrowDown")
+    centre.press("ArrowUp")
+    page.get_by_role("button", name="Pick the acetic keyframe").click()
+    page.get_by_role("slider", name="Time in the recording").press("ArrowRight")
+    visit.button("Use this frame").click()
+    exam = visit.run_again(server)
+
+    acetic_s = next(key["time_s"] for key in first["keyframes"] if key["stage"] == "acetic")
+    assert exam["options"]["stage_times_s"]["acetic"] == pytest.approx(acetic_s + 0.3, abs=0.11)
+    assert exam["result"]["centre"] == pytest.approx([x + 0.02, y + 0.045], abs=0.005)
+    assert exam["result"]["rotation_deg"] == 90
+    assert set(exam["result"]["biopsy_hours"]) == {1, 9}
+
+    visit.button("Correct…").click()
+    page.get_by_label("9 o'clock").uncheck()
+    page.get_by_text("Reviewer, patient and note").click()
+    page.get_by_label("Note").fill(MARKUP)
+    visit.button("Save correction").click()
+    expect(visit.region("Review")).to_contain_text(f"Biopsy sites: 1 o'clock{MARKUP}")
+    expect(visit.region("Suggested biopsy sites")).to_contain_text(re.compile("1 and 9|9 and 1"))
+    visit.check_usable_on_a_tablet()
+
+
+def test_stills_of_the_wrong_stage_are_not_assessed_until_their_stage_is_given(visit, server):
+    still = io.BytesIO()
+    Image.fromarray(phantom(Task.COLPOSCOPY, 7).picture(7.7)).save(still, "PNG")
+    exam = server.upload("colposcopy", still.getvalue(), options={"stages": ["saline"]}).json()
+    visit.open(f"exams/{exam['id']}")
+    expect(visit.region("Result")).to_contain_text("needs a usable view of the acetic")
+    visit.page.get_by_label("The stage of file 1").select_option("acetic")
+
+    assert visit.run_again(server)["result"]["assessed"]
+
+
+def test_a_dropped_colonoscopy_that_no_browser_plays_is_scrubbed_and_corrected(
+    visit, server, unplayable
+):
+    page = visit.page
+    visit.open()
+    visit.radio("Colonoscopy").check()
+    page.get_by_label("Model").select_option("colonoscopy-phantom")
+    zone = page.locator(".drop-zone").bounding_box()
+    data = {"items": [], "files": [str(unplayable)], "dragOperationsMask": 1}
+    place = {"x": zone["x"] + 20, "y": zone["y"] + 20}
+    with visit.devtools() as devtools:
+        for step in ("dragEnter", "dragOver", "drop"):
+            devtools.send("Input.dispatchDragEvent", {"type": step, "data": data, **place})
+    expect(page.get_by_text("colon.avi")).to_be_visible()
+    visit.button("Analyse").click()
+    exam = visit.shown_exam(server)
+
+    timeline, answer = page.get_by_role("slider"), visit.region("This frame")
+    expect(answer).to_contain_text("Polyp suspected")
+    timeline.press("End")
+    expect(answer).to_contain_text("Not assessedBlack")
+    visit.drag(timeline, timeline, 0.1, 0.5)
+    expect(page.get_by_alt_text("The frame at 0:00.4")).to_be_visible()
+    expect(answer).to_contain_text(f"Score {exam['result']['frames'][2]['score']:.2f}")
+    expect(page.get_by_role("article", name="Episode 1").get_by_role("img")).to_have_count(3)
+
+    visit.button("Correct…").click()
+    visit.button("From here").click()
+    page.get_by_label("To", exact=True).fill("0:01.6")
+    page.get_by_label("Label", exact=True).select_option(label="No polyp")
+    visit.button("Save correction").click()
+    expect(page.get_by_text("Apply the typed stretch first")).to_be_visible()
+    visit.button("Apply").click()
+    visit.button("Save correction").click()
+    expect(visit.region("Review")).to_contain_text("Polyp in view: 0:01.6–0:02.4")
+
+    page.set_viewport_size({"width": 1024, "height": 600})
+    page.get_by_text("Demonstrations and tests").scroll_into_view_if_needed()
+    caveats = visit.region("Caveats")
+    expect(caveats).to_be_in_viewport(ratio=1)
+    expect(caveats).to_contain_text(re.compile("real tissue.*Black: 0:04–0:05.*Synthetic colon"))
+
+
+def test_a_surgery_shows_its_phases_and_its_correction_is_exported(visit, server, videos):
+    page = visit.page
+    exam = server.upload("surgery", videos["surgery"], wait=120).json()
+    segments, steps = exam["result"]["segments"], exam["result"]["steps"]
+    visit.open(f"exams/{exam['id']}")
+    expect(page.locator(".ribbon.phases > span")).to_have_count(len(segments))
+    entry = page.get_by_role("row").filter(has_text="Calot triangle dissection")
+    calot = [step for step in steps if step["phase"] == "CalotTriangleDissection"]
+    expect(entry.get_by_role("cell").nth(1)).to_have_text(f"0:{len(calot):02d}")
+    entry.get_by_role("button").click()
+    low, high = (round(100 * end) for end in calot[0]["intervals"]["CalotTriangleDissection"])
+    expect(visit.region("This frame")).to_contain_text(re.compile(f"Calot.*{low}–{high}%"))
+    widths = "all => all.reduce((sum, one) => sum + parseFloat(one.style.width), 0)"
+    doubted = sum(not step["confident"] for step in steps) / len(steps)
+    marked = page.locator(".ribbon.uncertain > span").evaluate_all(widths)
+    assert marked == pytest.approx(100 * doubted, abs=1.5)
+
+    visit.button("Correct…").click()
+    page.get_by_label("From", exact=True).fill("2")
+    page.get_by_label("To", exact=True).fill("4")
+    page.get_by_label("Label", exact=True).select_option(index=2)
+    visit.button("Apply").click()
+    visit.check_usable_on_a_tablet()
+    visit.button("Save correction").click()
+    expect(visit.button("Review again")).to_be_visible()
+
+    page.get_by_role("link", name="Datasets").click()
+    expect(visit.region("Surgery")).to_contain_text("1 left out: answered by a phantom model")
+    page.get_by_label("Include exams").check()
+    with page.expect_download() as saved:
+        visit.region("Surgery").get_by_role("button").click()
+    sheet = zipfile.ZipFile(saved.value.path()).read("labels.csv").decode()
+    assert ",Preparation,0,2\r\n" in sheet
+    assert ",ClippingCutting,2,4\r\n" in sheet
+
+
+def test_mammography_shows_both_sides_is_accepted_and_has_reports(visit, server):
+    page = visit.page
+    visit.open()
+    visit.button("Mammography").click()
+    exam = visit.shown_exam(server)
+    for side in ("Left", "Right"):
+        expect(visit.region(f"{side} breast").get_by_role("img")).to_have_count(2)
+    visit.region("Right breast").get_by_label("Difference").check()
+    expect(page.get_by_alt_text("Right breast, where the benign picture differs")).to_be_visible()
+    visit.button("Accept").press("Enter")
+    expect(visit.region("Review")).to_contain_text("Left: benign or normal. Right: malignant.")
+
+    with page.expect_download() as saved:
+        visit.button("CSV").click()
+    report = server.get(f"/v1/exams/{exam['id']}/report", params={"format": "csv"})
+    assert saved.value.path().read_bytes() == report.content
+    with page.expect_popup() as opened:
+        visit.button("Report").click()
+    expect(opened.value.locator("body")).to_contain_text("mammography-phantom")
+    opened.value.close()
+
+    visit.button("Other options…").click()
+    page.get_by_label("Seed").fill("3")
+    assert visit.run_again(server)["options"] == exam["options"] | {"seed": 3}
+
+
+def test_a_live_camera_is_answered_and_leaving_ends_its_stream(visit, server):
+    page, before = visit.page, len(server.get("/v1/exams").json()["exams"])
+    visit.open("live")
+    page.get_by_label("Model").select_option("surgery-phantom")
+    visit.button("Start").click()
+    expect(visit.region("Now")).to_contain_text("Delay")
+    expect(page.get_by_label("Camera or capture card")).to_contain_text("fake_device")
+    expect(visit.region("Caveats")).to_contain_text(re.compile("real tissue.*Synthetic surgery"))
+    track = page.evaluate_handle("document.querySelector('video').srcObject.getTracks()[0]")
+
+    page.get_by_role("link", name="Exams").click()
+    expect(visit.region("New exam")).to_be_visible()
+    assert eventually(lambda: len(server.get("/v1/exams").json()["exams"]) == before + 1)
+    assert eventually(lambda: track.evaluate("track => track.readyState") == "ended")
+
+
+def test_a_live_colonoscopy_is_scored_and_a_file_that_cannot_play_is_refused(
+    visit, unplayable, videos
+):
+    page = visit.page
+    visit.open("live")
+    visit.radio("Colonoscopy").check()
+    visit.radio("File").check()
+    page.get_by_label("Model").select_option("colonoscopy-phantom")
+    page.get_by_label("Video file").set_input_files(unplayable)
+    visit.button("Start").click()
+    expect(page.get_by_role("alert")).to_contain_text("This browser can't play the file")
+
+    page.get_by_label("Video file").set_input_files(videos["colonoscopy"])
+    visit.button("Start").click()
+    expect(visit.region("Now")).to_contain_text(re.compile(r"Score \d\.\d\d threshold 0\.\d\d"))
+
+
+def test_a_key_can_be_forgotten_and_is_asked_for_until_it_is_right(visit):
+    page = visit.page
+    visit.open()
+    visit.button("Forget key").click()
+    visit.button("Cancel").click()
+    expect(page.get_by_role("alert")).to_have_text("The server needs an API key.")
+
+    visit.button("Try again").click()
+    page.get_by_label("API key").fill("wrong")
+    page.keyboard.press("Enter")
+    expect(page.get_by_text("The server refused that key.")).to_be_visible()
+    page.get_by_label("API key").fill(KEY)
+    page.keyboard.press("Enter")
+    expect(visit.region("New exam")).to_be_visible()
+
+
+def test_a_live_file_greys_out_in_an_outage_and_goes_on_after_it(visit, tmp_path):
+    page, answer = visit.page, visit.page.locator(".answer.live")
+    video = write_video(tmp_path / "op.mp4", "libx264", 2, [OPERATION.picture(1)] * 120)
+    with serving(tmp_path / "data", api_keys=[KEY]) as first:
+        visit.url = first.url
+        visit.open("live")
+        visit.radio("File").check()
+        page.get_by_label("Video file").set_input_files(video)
+        page.get_by_label("Model").select_option("surgery-phantom")
+        visit.button("Start").click()
+        expect(answer).to_contain_text(re.compile(r"Preparation.*interval.*Also plausible"))
+        expect(visit.region("Now")).to_contain_text(re.compile(r"Delay \d+ ms"))
+
+    expect(page.get_by_text("Reconnecting…")).to_be_visible()
+    expect(answer).to_have_css("filter", "grayscale(1)")
+    with serving(tmp_path / "data", api_keys=[KEY], port=first.base_url.port) as second:
+        expect(answer).to_have_css("filter", "none")
+        visit.button("Stop").click()
+        page.get_by_role("link", name="Open it as an exam").click()
+        steps = visit.shown_exam(second)["result"]["steps"]
+        assert steps[0]["time_s"] < steps[-1]["time_s"] - 2
+        assert len(second.get("/v1/exams").json()["exams"]) == 1
+        expect(page.get_by_text("No pictures are stored")).to_be_visible()
+        expect(visit.region("Caveats")).to_contain_text("No frames: 0:")

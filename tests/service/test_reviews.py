@@ -1,0 +1,86 @@
+import json
+
+import pytest
+
+from scopewise_service.body_limit import MAX_JSON_BYTES
+from tests.service.harness import frame
+
+
+def phases(*segments):
+    listed = [dict(zip(("phase", "start_s", "end_s"), one, strict=True)) for one in segments]
+    return {"verdict": "corrected", "findings": {"task": "surgery", "segments": listed}}
+
+
+def analysed(api):
+    return api.upload("surgery", frame(1), frame(2), frame(3), wait=60).json()
+
+
+@pytest.fixture(scope="module")
+def reviews_url(api):
+    return f"/v1/exams/{analysed(api)['id']}/reviews"
+
+
+def test_every_review_is_kept_beside_the_unchanged_result_until_the_exam_is_erased(api):
+    exam = analysed(api)
+    url = f"/v1/exams/{exam['id']}"
+    accepted = api.post(f"{url}/reviews", json={"verdict": "accepted", "patient": " P-0815 "})
+    corrected = api.post(f"{url}/reviews", json=phases(("ClippingCutting", 0, 3)))
+
+    assert (accepted.status_code, accepted.json()["patient"]) == (201, "P-0815")
+    assert accepted.json()["findings"]["segments"] == exam["result"]["segments"]
+    assert api.get(f"{url}/reviews").json() == {"reviews": [corrected.json(), accepted.json()]}
+    assert api.get(url).json() == exam | {"verdict": "corrected"}
+    assert api.get("/v1/exams?limit=1").json()["exams"][0]["verdict"] == "corrected"
+
+    api.delete(url)
+    assert not api.folder_of(exam).exists()
+    assert api.get(f"{url}/reviews").status_code == 404
+    audit = "".join(path.read_text() for path in (api.data / "audit").iterdir())
+    assert '"review"' in audit
+    assert "P-0815" not in audit
+
+
+@pytest.mark.parametrize(
+    ("review", "cause"),
+    [
+        ({"verdict": "corrected"}, "give findings"),
+        (phases(("Preparation", 0, 1)) | {"verdict": "accepted"}, "give findings"),
+        ({"verdict": "accepted", "note": "x" * 2001}, "at most 2000"),
+        (phases(), "at least 1"),
+        (phases(("Lunch", 0, 1)), "must be one of Preparation"),
+        (phases(("Preparation", 1, 1)), "end after it starts"),
+        (phases(("Preparation", 1, 3), ("ClippingCutting", 0, 2)), "overlap"),
+        (phases(("Preparation", 0, 4)), "past the end"),
+        (
+            {"verdict": "corrected", "findings": {"task": "colposcopy", "biopsy_hours": [3]}},
+            "not for surgery",
+        ),
+    ],
+)
+def test_a_review_that_does_not_fit_is_refused_with_its_cause(api, reviews_url, review, cause):
+    response = api.post(reviews_url, json=review)
+
+    assert response.status_code == 422
+    assert cause in response.json()["detail"]
+    assert api.get(reviews_url).json() == {"reviews": []}
+
+
+def test_a_body_past_the_limit_is_refused(api, reviews_url):
+    response = api.post(reviews_url, json={"verdict": "accepted", "note": "x" * MAX_JSON_BYTES})
+
+    assert (response.status_code, "4,000,000 bytes" in response.text) == (413, True)
+
+
+def test_an_exam_from_before_reviews_opens_and_is_reviewed_and_judged_for_a_dataset(api):
+    def left_out():
+        counts = api.get("/v1/datasets/surgery?phantoms=true").json()["left_out"]
+        return counts.get("stills, where training needs a video", 0)
+
+    exam, before = api.upload("surgery", frame(9), wait=60).json(), left_out()
+    path = api.folder_of(exam) / "exam.json"
+    first_fields = ("format", "task", "model", "options", "created_at", "upload")
+    path.write_text(json.dumps({name: json.loads(path.read_text())[name] for name in first_fields}))
+
+    assert api.get(f"/v1/exams/{exam['id']}").json() == exam
+    assert api.post(f"/v1/exams/{exam['id']}/reviews", json={"verdict": "accepted"}).is_success
+    assert left_out() == before + 1

@@ -2,4 +2,6 @@ import sys
 
 from scopewise.cli import main
 
-sys.exit(main())
+# The process that makes reports imports this module too.
+if __name__ == "__main__":
+    sys.exit(main())

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 
 import typer
 
-from scopewise.cli import analyze, evaluation, media, serve, stream, training
+from scopewise.cli import analyze, calibration, dataset, evaluation, media, serve, stream, training
 from scopewise.cli.output import note
 from scopewise_schemas.errors import InputError
 
 _EXTRA_OF = {
     "onnxruntime": "cpu",
     **dict.fromkeys(("aiohttp", "botocore", "s3fs"), "s3"),
-    **dict.fromkeys(("accelerate", "onnx", "onnxscript", "safetensors", "tensorboard"), "train"),
-    **dict.fromkeys(("jinja2", "matplotlib", "openpyxl", "sklearn"), "train"),
-    **dict.fromkeys(("timm", "torch", "torchvision", "transformers"), "train"),
+    **dict.fromkeys(("accelerate", "onnxscript", "safetensors", "tensorboard"), "train"),
+    **dict.fromkeys(("matplotlib", "openpyxl", "sklearn"), "train"),
+    **dict.fromkeys(("timm", "torch", "torchvision", "huggingface_hub"), "train"),
 }
 
 _app = typer.Typer(
@@ -30,12 +30,14 @@ for _command in (
     stream.stream,
     media.frames,
     media.sample,
+    dataset.dataset,
     training.train,
     training.export,
     training.crossvalidate,
     training.ablate,
     evaluation.evaluate,
     evaluation.score,
+    calibration.calibrate,
 ):
     _app.command()(_command)
 

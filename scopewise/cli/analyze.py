@@ -1,17 +1,33 @@
 """`scopewise analyze`."""
 
 from collections.abc import Callable
+from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 from typer import Argument, Option
 
 from scopewise import SHIPPED_BUNDLES
 from scopewise.cli.output import note, print_json, progress_bar
+from scopewise.cli.summary import show_summary
 from scopewise_schemas.base import Task
 from scopewise_schemas.errors import InputError
 from scopewise_schemas.options import Options, parse_options
+from scopewise_schemas.reports import ReportFormat
 from scopewise_schemas.results import Result
+
+if TYPE_CHECKING:
+    from scopewise_inference.analyser import Analyser, Analysis
+
+
+class _Order(NamedTuple):
+    task: Task
+    files: list[Path]
+    model: str | None
+    options: Options
+    out: Path | None
+    reports: list[ReportFormat]
 
 
 def analyze(
@@ -22,6 +38,9 @@ def analyze(
     ] = None,
     options: Annotated[str | None, Option(help='JSON, such as {"seed": 1}.')] = None,
     out: Annotated[Path | None, Option(help="The folder for the result's pictures.")] = None,
+    report: Annotated[
+        list[ReportFormat] | None, Option(help="Also write this report there. May be repeated.")
+    ] = None,
     server: Annotated[str | None, Option(help="Upload to the server at this URL.")] = None,
 ) -> None:
     """Analyse a recording and print the result."""
@@ -30,66 +49,67 @@ def analyze(
         if not path.is_file():
             which = f"File {position}" if len(files) > 1 else "The file"
             raise InputError(f"{which} {'is no file' if path.exists() else 'does not exist'}.")
+    if report and not out:
+        raise InputError("--report needs --out, the folder to write it to.")
     if out:
         out.mkdir(parents=True, exist_ok=True)
+    order = _Order(task, files, model, chosen, out, report or [])
     with progress_bar() as bar:
         job = bar.add_task("Analysing", total=1)
 
         def progress(share: float) -> None:
             bar.update(job, completed=share)
 
-        if server:
-            result = _on_server(server, task, files, model, chosen, out, progress)
-        else:
-            result = _in_process(task, files, model, chosen, out, progress)
+        result = _on_server(server, order, progress) if server else _in_process(order, progress)
     print_json(result)
+    show_summary(result)
 
 
-def _in_process(
-    task: Task,
-    files: list[Path],
-    model: str | None,
-    options: Options,
-    out: Path | None,
-    progress: Callable[[float], None],
-) -> Result:
-    from scopewise_inference.catalogue import Catalogue, open_analyser
-    from scopewise_inference.sessions import Runtime
+def _in_process(order: _Order, progress: Callable[[float], None]) -> Result:
     from scopewise_media.recording import open_recording
-    from scopewise_service.settings import load_settings
 
-    settings = load_settings()
-    recording = open_recording(files)
-    runtime = Runtime(settings.device, settings.cache)
-    if model and (Path(model).is_dir() or Path(model).name != model):
-        analyser = open_analyser(Path(model), runtime)
-        if analyser.model.task is not task:
-            raise InputError(f"The bundle is a model for {analyser.model.task}, not for {task}.")
-    else:
-        folders = [SHIPPED_BUNDLES, settings.models] if settings.models else [SHIPPED_BUNDLES]
-        analyser = Catalogue(folders, runtime).analyser(task, model)
-    analyser.check(recording, options)
-    analysis = analyser.analyse(recording, options, progress)
-    if out:
-        return _with_urls(analysis.result, lambda url: _save(analysis.pictures[url], url, out))
+    recording = open_recording(order.files)
+    analysis = _analyser(order.task, order.model).analyse(recording, order.options, progress)
+    if order.out:
+        write = _report_writer(analysis, order.files)
+        return _save(analysis.result, order, analysis.pictures.__getitem__, write)
     if analysis.pictures:
         note("Add --out DIR to get the result's pictures.")
     return analysis.result.model_copy(update={"images": []})
 
 
-def _on_server(
-    server: str,
-    task: Task,
-    files: list[Path],
-    model: str | None,
-    options: Options,
-    out: Path | None,
-    progress: Callable[[float], None],
-) -> Result:
+def _analyser(task: Task, model: str | None) -> "Analyser":
+    from scopewise_inference.catalogue import Catalogue, open_analyser
+    from scopewise_inference.cores import keep_libraries_to_one_thread
+    from scopewise_service.settings import load_settings
+
+    keep_libraries_to_one_thread()
+    settings = load_settings()
+    runtime = settings.runtime()
+    if model and (Path(model).is_dir() or Path(model).name != model):
+        analyser = open_analyser(Path(model), runtime)
+        if analyser.model.task is not task:
+            raise InputError(f"The bundle is a model for {analyser.model.task}, not for {task}.")
+        return analyser
+    folders = [SHIPPED_BUNDLES, settings.models] if settings.models else [SHIPPED_BUNDLES]
+    return Catalogue(folders, runtime).analyser(task, model)
+
+
+def _report_writer(analysis: "Analysis", files: list[Path]) -> Callable[[ReportFormat], bytes]:
+    from scopewise_service.exams.study import read_study
+    from scopewise_service.ids import new_id
+    from scopewise_service.reports.formats import render
+    from scopewise_service.reports.report import Report
+
+    now, study = datetime.now(UTC), read_study(files)
+    return partial(render, Report(new_id(), now, analysis.result, study, analysis.pictures))
+
+
+def _on_server(server: str, order: _Order, progress: Callable[[float], None]) -> Result:
     from scopewise.client import Client
 
     with Client(server) as client:
-        exam = client.submit(task, files, model, options)
+        exam = client.submit(order.task, order.files, order.model, order.options)
         try:
             exam = client.wait(exam, progress)
         except KeyboardInterrupt:
@@ -98,15 +118,25 @@ def _on_server(
         if exam.result is None:
             raise InputError(exam.error)
         note(f"The server keeps this exam at {client.address_of(f'/v1/exams/{exam.id}')}")
-        if out:
-            return _with_urls(exam.result, lambda url: _save(client.picture(url), url, out))
+        if order.out:
+            return _save(exam.result, order, client.picture, partial(client.report, exam))
         return _with_urls(exam.result, client.address_of)
 
 
-def _save(png: bytes, url: str, folder: Path) -> str:
-    path = folder / PurePosixPath(url).name
-    path.write_bytes(png)
-    return str(path)
+def _save(
+    result: Result,
+    order: _Order,
+    picture: Callable[[str], bytes],
+    report: Callable[[ReportFormat], bytes],
+) -> Result:
+    def write(name: str, content: bytes) -> str:
+        assert order.out
+        (order.out / name).write_bytes(content)
+        return str(order.out / name)
+
+    for form in order.reports:
+        write(f"report{form.suffix}", report(form))
+    return _with_urls(result, lambda url: write(PurePosixPath(url).name, picture(url)))
 
 
 def _with_urls(result: Result, rewrite: Callable[[str], str]) -> Result:

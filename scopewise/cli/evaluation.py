@@ -5,20 +5,34 @@ from typing import Annotated
 
 import typer
 
+from scopewise import SHIPPED_BUNDLES
 from scopewise.cli.output import note, print_json, progress_bar
 from scopewise_schemas.errors import InputError
 from scopewise_schemas.options import Options, parse_options
 
 Out = Annotated[Path | None, typer.Option(help="A folder for scores.json and report.html.")]
+BundleName = Annotated[str, typer.Argument(help="A bundle's folder, or a shipped bundle's name.")]
+Data = Annotated[str, typer.Argument(help="Data as `train` takes it, or the word phantom.")]
+Layout = Annotated[
+    str | None, typer.Option(help="The data's layout, such as cholec80. By default, detected.")
+]
+Phantoms = Annotated[int, typer.Option(min=1, help="How many new phantoms to draw.")]
+
+SCORE_METHOD = (
+    "Measured by `scopewise evaluate`, which runs the bundle as it is served and leaves out every "
+    "patient used in training."
+)
+
+
+def bundle_folder(bundle: str) -> Path:
+    return Path(bundle) if Path(bundle).exists() else SHIPPED_BUNDLES / bundle
 
 
 def evaluate(
-    bundle: Annotated[str, typer.Argument(help="A bundle's folder, or a shipped bundle's name.")],
-    data: Annotated[str, typer.Argument(help="Data as `train` takes it, or the word phantom.")],
+    bundle: BundleName,
+    data: Data,
     out: Out = None,
-    dataset: Annotated[
-        str | None, typer.Option(help="The data's layout, such as cholec80. By default, detected.")
-    ] = None,
+    dataset: Layout = None,
     options: Annotated[
         str | None, typer.Option(help='JSON with seed, steps or samples, such as {"steps": 10}.')
     ] = None,
@@ -28,12 +42,10 @@ def evaluate(
     record: Annotated[
         bool, typer.Option("--record", help="Write the scores to the manifest and model card.")
     ] = False,
-    phantoms: Annotated[int, typer.Option(min=1, help="How many new phantoms to score.")] = 20,
+    phantoms: Phantoms = 20,
 ) -> None:
     """Score a bundle as it is served, on the patients that it was not trained on."""
-    from scopewise import SHIPPED_BUNDLES
     from scopewise_inference.catalogue import open_analyser
-    from scopewise_inference.sessions import Runtime
     from scopewise_service.settings import load_settings
     from scopewise_training.datasets.phantoms import EVALUATION_SEEDS
     from scopewise_training.datasets.sources import open_dataset
@@ -44,8 +56,8 @@ def evaluate(
         raise InputError(
             "--record keeps the scores as served: leave out --benchmark and --options."
         )
-    folder = Path(bundle) if Path(bundle).exists() else SHIPPED_BUNDLES / bundle
-    analyser = open_analyser(folder, Runtime(load_settings().device))
+    folder = bundle_folder(bundle)
+    analyser = open_analyser(folder, load_settings().runtime())
     manifest, seeds = analyser.manifest, range(EVALUATION_SEEDS, EVALUATION_SEEDS + phantoms)
     opened = open_dataset(manifest.task, data, manifest.fps, name=dataset, phantom_seeds=seeds)
     unseen = unseen_cases(manifest, opened.sound().cases)
@@ -60,9 +72,9 @@ def evaluate(
     if out:
         write_report(report, out)
     if record:
-        from scopewise_training.card import write_manifest_and_card
+        from scopewise_training.evaluation.scorecard import record_scores
 
-        write_manifest_and_card(folder, manifest.model_copy(update={"scores": report.scores}))
+        record_scores(folder, manifest, report, SCORE_METHOD)
     print_json(report.model_dump(exclude={"headline", "details", "tables", "plots"}))
 
 

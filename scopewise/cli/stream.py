@@ -1,9 +1,11 @@
 """`scopewise stream`."""
 
-import io
-import time
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+import math
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -13,84 +15,112 @@ from scopewise.cli.output import note, print_json
 from scopewise_schemas.base import Task
 from scopewise_schemas.errors import InputError
 from scopewise_schemas.options import parse_options
-from scopewise_schemas.streams import ServerMessage, StreamQuery, Summary
+from scopewise_schemas.streams import StreamQuery, Summary
 
 if TYPE_CHECKING:
-    from scopewise.client import LiveStream
-    from scopewise_media.frame import Picture
+    from scopewise.client.feed import Feed
+    from scopewise.client.playback import Playback
 
 _LIVE_OPTIONS = {"seed", "steps", "samples"}
 
 
 def stream(
-    source: Annotated[Path, Argument(help="A video file.")],
+    source: Annotated[
+        str,
+        Argument(
+            help="A video file, an RTSP or HLS URL, or a camera such as 0 or /dev/video0.",
+            envvar="SCOPEWISE_SOURCE",
+        ),
+    ],
     server: Annotated[str, Option(help="URLs, with commas between.")] = "http://127.0.0.1:8000",
     task: Task = Task.SURGERY,
     model: Annotated[str | None, Option(show_default="TASK-starter")] = None,
     options: Annotated[str | None, Option(help="JSON with seed, steps or samples.")] = None,
-    fps: Annotated[int, Option(min=1, max=1000, help="Frames sent for each second.")] = 1,
+    fps: Annotated[
+        int | None,
+        Option(min=1, max=1000, help="Frames sent for each second.", show_default="the model's"),
+    ] = None,
+    duration: Annotated[
+        float, Option(min=0, help="End after this many seconds.", show_default=False)
+    ] = math.inf,
     realtime: Annotated[
-        bool, Option("--realtime", help="Keep the recording's pace, not the server's.")
+        bool, Option("--realtime", help="Keep a recording's pace, not the server's.")
     ] = False,
     lossless: Annotated[
-        bool, Option("--lossless/--jpeg", help="PNG gives exactly an upload's answers.")
-    ] = True,
+        bool | None,
+        Option("--lossless/--jpeg", help="Send PNG or JPEG.", show_default="JPEG if it is live"),
+    ] = None,
+    device: Annotated[
+        str | None, Option("--format", help="FFmpeg's input device, such as dshow.")
+    ] = None,
+    ffmpeg: Annotated[
+        list[str] | None, Option(help="NAME=VALUE for a camera or URL, such as framerate=25.")
+    ] = None,
+    reconnect: Annotated[float, Option(min=0, help="Seconds to wait for a lost source.")] = 30,
 ) -> None:
-    """Send a video to a server frame by frame, and print each reply as one line."""
-    from scopewise.client import Client
-    from scopewise_media.recording import open_recording
-    from scopewise_media.stills import encode_png
+    """Send a file, a camera or a feed to a server, and print each reply as one line."""
+    from scopewise.client import Client, pacing
+    from scopewise_media.stills import encode_jpeg, encode_png
 
     chosen = parse_options(options).model_dump(exclude_unset=True)
     if chosen.keys() - _LIVE_OPTIONS:
         raise InputError("A stream's only options are seed, steps and samples.")
-    recording = open_recording([source])
-    encode = encode_png if lossless else _jpeg
-    # The server crops and judges each picture itself, as it does an upload's.
-    frames = ((time_s, encode(picture)) for time_s, picture in recording.pictures(fps))
-    query = StreamQuery(task=task, model=model, **chosen)
-    with Client(server) as client, client.stream(query) as live:
-        for message in _converse(live, frames, realtime):
+    with (
+        Client(server) as client,
+        # Before the stream, so that a bad source leaves nothing on the server.
+        closing(_open(source, device, ffmpeg or [], reconnect)) as video,
+        client.stream(StreamQuery(task=task, model=model, **chosen)) as live,
+        _on_first_signal(video.stop),
+    ):
+        lossless = not video.is_live if lossless is None else lossless
+        # The server crops and judges each picture itself, as it does an upload's.
+        frames = video.frames(
+            fps or live.ready.sampling_fps, encode_png if lossless else encode_jpeg
+        )
+        recorded = pacing.at_own_pace if realtime else pacing.at_servers_pace
+        send = pacing.as_they_come if video.is_live else recorded
+        print_json(live.receive(), indent=None)
+        for reply in send(live, takewhile(lambda frame: frame[0] < duration, frames)):
+            print_json(reply, indent=None)
+        live.end()
+        while not isinstance(message := live.receive(), Summary):
             print_json(message, indent=None)
-    for warning in recording.warnings:
-        note(f"Warning: {warning.message}")
+        print_json(message, indent=None)
+    for warning in video.warnings:
+        note(f"Warning: {warning}")
 
 
-def _converse(
-    live: "LiveStream", frames: Iterable[tuple[float, bytes]], realtime: bool
-) -> Iterator[ServerMessage]:
-    yield live.receive()
-    yield from (_at_own_pace if realtime else _at_servers_pace)(live, frames)
-    live.end()
-    while not isinstance(message := live.receive(), Summary):
-        yield message
-    yield message
+def _open(source: str, device: str | None, ffmpeg: list[str], wait_s: float) -> "Feed | Playback":
+    from scopewise.client.feed import Feed
+    from scopewise.client.playback import Playback
+    from scopewise.client.source import Source
+
+    if not (device or Source.recognises(source)):
+        if ffmpeg:
+            raise InputError("--ffmpeg is for a camera or a URL, and not for a file.")
+        return Playback(Path(source))
+    if not all("=" in setting for setting in ffmpeg):
+        raise InputError("--ffmpeg takes NAME=VALUE, such as framerate=25.")
+    settings = dict(setting.split("=", 1) for setting in ffmpeg)
+    return Feed(Source(source, device, settings), reconnect_s=wait_s, tell=note)
 
 
-def _at_servers_pace(
-    live: "LiveStream", frames: Iterable[tuple[float, bytes]]
-) -> Iterator[ServerMessage]:
-    """Prepare each frame while the server answers the last, so that none is skipped."""
-    for position, (time_s, file) in enumerate(frames):
-        if position:
-            yield live.receive()
-        live.send(file, time_s)
+@contextmanager
+def _on_first_signal(stop: Callable[[], None]) -> Iterator[None]:
+    """Ctrl-C is how a camera's stream ends, so it gets its summary. A second one breaks off."""
 
+    def restore() -> None:
+        for number, handler in before.items():
+            signal.signal(number, handler)
 
-def _at_own_pace(
-    live: "LiveStream", frames: Iterable[tuple[float, bytes]]
-) -> Iterator[ServerMessage]:
-    started_at = time.monotonic()
-    for time_s, file in frames:
-        with suppress(TimeoutError):
-            while True:
-                yield live.receive(max(0, started_at + time_s - time.monotonic()))
-        live.send(file, time_s)
+    def handle(*_: object) -> None:
+        restore()
+        stop()
 
-
-def _jpeg(picture: "Picture") -> bytes:
-    from PIL import Image
-
-    file = io.BytesIO()
-    Image.fromarray(picture).save(file, "JPEG", quality=90)
-    return file.getvalue()
+    can_listen = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) if can_listen else ()
+    before = {number: signal.signal(number, handle) for number in numbers}
+    try:
+        yield
+    finally:
+        restore()

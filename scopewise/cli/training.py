@@ -66,20 +66,28 @@ def train(
         return
     with _progress() as progress:
         run = training.train(plan, out, progress, cache)
-    _print_once({"run": out, **plan.summary(), "config": run.record.config})
+    found = {"config": run.record.config, "held_out_scores": run.record.held_out_scores}
+    _print_once({"run": out, **plan.summary(), **found})
 
 
 def export(
     run: Annotated[Path, typer.Argument(help="The folder of a finished run.")],
     out: Annotated[Path, typer.Option(help="The bundle's folder.")],
     name: Annotated[str | None, typer.Option(help="By default, that of the folder.")] = None,
+    int8: Annotated[
+        str | None,
+        typer.Option(metavar="DATA", help="Round the trunk, if DATA then scores as well."),
+    ] = None,
+    dataset: Layout = None,
 ) -> None:
     """Write a run as an ONNX bundle, and compare each graph with torch."""
     from scopewise_training import export as exporting
+    from scopewise_training.int8 import validation_cases
     from scopewise_training.run import Run
 
-    differences = exporting.export(Run.open(run), out, name)
-    print_json({"bundle": out, "difference_from_torch": differences})
+    finished = Run.open(run).finished()
+    cases = validation_cases(finished, int8, dataset) if int8 else []
+    print_json(exporting.export(finished, out, name, cases))
 
 
 def crossvalidate(
@@ -94,13 +102,20 @@ def crossvalidate(
     earlier: Earlier = None,
     cache: Cache = None,
     benchmark: Benchmark = False,
+    record: Annotated[
+        Path | None, typer.Option(help="A bundle of the same recipe, to write the scores into.")
+    ] = None,
 ) -> None:
     """Train, export and evaluate once for each fold of the patients."""
+    from scopewise_inference.bundle import Bundle
     from scopewise_training.experiments import crossvalidation
 
+    if record and benchmark:
+        raise InputError("--record keeps the scores as served: leave out --benchmark.")
+    bundle = Bundle.open(record) if record else None
     plan = _plan(task, data, dataset, preset, config, assignments, earlier)
     with _bench(task, cache or out / "cache", benchmark) as bench:
-        scores = crossvalidation.crossvalidate(plan, folds, out, bench)
+        scores = crossvalidation.crossvalidate(plan, folds, out, bench, bundle)
     _print_once(scores)
 
 
@@ -156,7 +171,7 @@ def _bench(task: Task, cache: Path, benchmark: bool) -> Iterator["Bench"]:
     if benchmark and METHODS[task].observe_benchmark is None:
         raise InputError(f"There is no benchmark protocol for {task}.")
     with _progress() as progress:
-        yield Bench(cache, progress, load_settings().device, benchmark)
+        yield Bench(cache, progress, load_settings().runtime(), benchmark)
 
 
 def _progress() -> Progress:

@@ -11,7 +11,13 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketExce
 from websockets.frames import CloseCode
 from websockets.sync.client import connect
 
-from scopewise.client.servers import NOT_SCOPEWISE, PASSING_STATUSES, Servers, detail_of
+from scopewise.client.servers import (
+    NOT_SCOPEWISE,
+    PASSING_STATUSES,
+    RefusedError,
+    Servers,
+    detail_of,
+)
 from scopewise_schemas.errors import InputError
 from scopewise_schemas.streams import End, FrameTime, Ready, ServerMessage, StreamError, StreamQuery
 
@@ -46,8 +52,10 @@ class Link:
             )
         except InvalidStatus as error:
             status = error.response.status_code
-            kind = LinkError if status in PASSING_STATUSES else InputError
-            raise kind(detail_of(status, error.response.body or b"")) from None
+            detail = detail_of(status, error.response.body or b"")
+            if status in PASSING_STATUSES:
+                raise LinkError(detail) from None
+            raise RefusedError(detail, status) from None
         except (OSError, WebSocketException) as error:
             raise LinkError(servers.unreachable(error)) from None
         try:

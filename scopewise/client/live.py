@@ -12,8 +12,15 @@ from scopewise.client.link import Link, LinkError
 from scopewise.client.servers import Retries, Servers
 from scopewise_schemas.errors import InputError
 from scopewise_schemas.exams import Exam
-from scopewise_schemas.results import SurgeryResult
-from scopewise_schemas.streams import Ready, Saved, ServerMessage, StreamError, StreamQuery, Summary
+from scopewise_schemas.streams import (
+    FrameReply,
+    Ready,
+    Saved,
+    ServerMessage,
+    StreamError,
+    StreamQuery,
+    Summary,
+)
 
 
 class _Sent(NamedTuple):
@@ -47,8 +54,24 @@ class LiveStream:
         self._next_seq = self._unanswered_seq = self._link.ready.next_seq
         self._ending = self._end_sent = self._over = False
         self._last_time: tuple[float, float] | None = None
-        self.stream_id = self._link.ready.stream_id
+        self.ready = self._link.ready
+        self.stream_id = self.ready.stream_id
         self.reconnections = 0
+
+    def ask(self, file: bytes, time_s: float | None = None) -> FrameReply:
+        """Send one frame, and wait for its reply. Any earlier messages are passed over."""
+        self.send(file, time_s)
+        while True:
+            message = self.receive()
+            if isinstance(message, FrameReply) and message.seq == self._next_seq - 1:
+                return message
+
+    def finish(self) -> Summary:
+        """End the stream, and wait for its summary. Any earlier messages are passed over."""
+        self.end()
+        while not isinstance(message := self.receive(), Summary):
+            pass
+        return message
 
     def send(self, file: bytes, time_s: float | None = None) -> None:
         """Send one frame, as a JPEG, PNG or WebP file."""
@@ -142,7 +165,7 @@ class LiveStream:
             while lost is self._link and not self._over:
                 lost.close()
                 self._retries = self._retries or Retries(self._servers, self._patience_s)
-                self._retries.wait(str(error))
+                self._retries.wait(error)
                 try:
                     self._reconnect()
                 except LinkError as again:
@@ -168,9 +191,6 @@ class LiveStream:
     def _stored_summary(self) -> Summary:
         """The stream has ended, and its summary was lost on the way."""
         result = self._read_exam(self.stream_id).result
-        assert isinstance(result, SurgeryResult)
-        return Summary(
-            frames=self._next_seq,
-            segments=result.segments,
-            not_assessed=result.not_assessed,
-        )
+        assert result
+        shared = result.model_dump(include={"segments", "episodes", "not_assessed"})
+        return Summary(frames=self._next_seq, **shared)

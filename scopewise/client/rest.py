@@ -1,4 +1,4 @@
-"""Exams over REST. Every request is safe to repeat, and is repeated through an outage."""
+"""The client's face: models, exams, reports and streams."""
 
 import os
 import time
@@ -6,25 +6,38 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import Any, Self
-
-import httpx
-from pydantic import ValidationError
+from typing import Literal, Self, overload
+from urllib.parse import quote
 
 from scopewise.client.live import LiveStream
-from scopewise.client.servers import NOT_SCOPEWISE, PASSING_STATUSES, Retries, Servers, detail_of
+from scopewise.client.servers import Servers
+from scopewise.client.transport import Transport
 from scopewise_schemas.base import Task
 from scopewise_schemas.errors import InputError
-from scopewise_schemas.exams import Exam
+from scopewise_schemas.exams import Exam, ExamPage, ModelList, Rerun
 from scopewise_schemas.options import Options
+from scopewise_schemas.reports import ReportFormat
+from scopewise_schemas.results import (
+    ColonoscopyResult,
+    ColposcopyResult,
+    MammographyResult,
+    Model,
+    Result,
+    SurgeryResult,
+)
 from scopewise_schemas.streams import StreamQuery
 
 DEFAULT_SERVER = "http://127.0.0.1:8000"
 
 _POLL_S = 0.2
 
+Files = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+"""One video, or one or more stills."""
+
 
 class Client:
+    """Wherever it takes an exam, it also takes an exam's id."""
+
     def __init__(
         self,
         server: str | Sequence[str] = DEFAULT_SERVER,
@@ -35,82 +48,127 @@ class Client:
         """`patience_s` is how long it keeps trying through an outage or a full queue."""
         self._servers = Servers(server, api_key or os.environ.get("SCOPEWISE_API_KEY"))
         self._patience_s = patience_s
-        # A server takes a while to flush a large upload to its disk.
-        timeout = httpx.Timeout(600, connect=10)
-        self._http = httpx.Client(headers=self._servers.headers, timeout=timeout)
+        self._http = Transport(self._servers, patience_s)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         self._http.close()
 
+    def models(self) -> list[Model]:
+        return self._http.ask(ModelList, "GET", "/v1/models").models
+
+    # fmt: off
+    @overload
+    def analyze(self, task: Literal[Task.COLPOSCOPY, "colposcopy"], files: Files,
+                model: str | None = ..., options: Options | None = ...) -> ColposcopyResult: ...
+    @overload
+    def analyze(self, task: Literal[Task.COLONOSCOPY, "colonoscopy"], files: Files,
+                model: str | None = ..., options: Options | None = ...) -> ColonoscopyResult: ...
+    @overload
+    def analyze(self, task: Literal[Task.SURGERY, "surgery"], files: Files,
+                model: str | None = ..., options: Options | None = ...) -> SurgeryResult: ...
+    @overload
+    def analyze(self, task: Literal[Task.MAMMOGRAPHY, "mammography"], files: Files,
+                model: str | None = ..., options: Options | None = ...) -> MammographyResult: ...
+    @overload
+    def analyze(self, task: str, files: Files,
+                model: str | None = ..., options: Options | None = ...) -> Result: ...
+    # fmt: on
+
+    def analyze(
+        self, task: str, files: Files, model: str | None = None, options: Options | None = None
+    ) -> Result:
+        """Upload a recording and wait for its result. A failed exam raises its error."""
+        exam = self.wait(self.submit(task, files, model, options))
+        if exam.result is None:
+            raise InputError(exam.error)
+        return exam.result
+
     def submit(
-        self,
-        task: Task,
-        paths: Sequence[Path],
-        model: str | None = None,
-        options: Options | None = None,
+        self, task: str, files: Files, model: str | None = None, options: Options | None = None
     ) -> Exam:
         """Upload a recording. The files' names are not sent."""
+        paths = map(Path, [files] if isinstance(files, str | os.PathLike) else files)
         chosen = (options or Options()).model_dump_json(exclude_unset=True)
-        form = {"task": task.value, "model": model or "", "options": chosen}
-        once = {"Idempotency-Key": uuid.uuid4().hex}
+        form = {"task": str(task), "model": model or "", "options": chosen}
         with ExitStack() as stack:
             try:
-                files = [("file", ("file", stack.enter_context(path.open("rb")))) for path in paths]
+                parts = [("file", ("file", stack.enter_context(path.open("rb")))) for path in paths]
             except OSError as error:
                 raise InputError(f"A file can't be read: {error.strerror}.") from None
-            return _exam(self._request("POST", "/v1/exams", data=form, files=files, headers=once))
+            if not parts:
+                raise InputError("There is no file. Send one video, or one or more stills.")
+            return self._http.ask(
+                Exam, "POST", "/v1/exams", data=form, files=parts, headers=_once()
+            )
 
-    def exam(self, exam_id: str) -> Exam:
-        return _exam(self._request("GET", f"/v1/exams/{exam_id}"))
+    def rerun(
+        self, exam: Exam | str, model: str | None = None, options: Options | None = None
+    ) -> Exam:
+        """A new exam of the same recording. What is not given stays as it was."""
+        body = Rerun(model=model, options=options).model_dump(mode="json", exclude_unset=True)
+        return self._http.ask(Exam, "POST", f"{_path(exam)}/reruns", json=body, headers=_once())
 
-    def wait(self, exam: Exam, progress: Callable[[float], None] = lambda _: None) -> Exam:
-        """The exam, once it is done or has failed."""
-        while not exam.status.ended:
-            progress(exam.progress)
+    def exam(self, exam: Exam | str) -> Exam:
+        return self._http.ask(Exam, "GET", _path(exam))
+
+    def exams(self, page_size: int = 50) -> Iterator[Exam]:
+        """The newest first, without their results. Pages are fetched as they are needed."""
+        path: str | None = f"/v1/exams?limit={page_size}"
+        while path:
+            page = self._http.ask(ExamPage, "GET", path)
+            yield from page.exams
+            path = page.next
+
+    def wait(
+        self,
+        exam: Exam | str,
+        progress: Callable[[float], None] = lambda _: None,
+        timeout_s: float | None = None,
+    ) -> Exam:
+        """The exam, once it is done or has failed. After a `TimeoutError` it still goes on."""
+        started_at = time.monotonic()
+        while not (latest := self.exam(exam)).status.ended:
+            if timeout_s is not None and time.monotonic() - started_at >= timeout_s:
+                raise TimeoutError(f"The exam is still {latest.status} after {timeout_s:g} s.")
+            progress(latest.progress)
             time.sleep(_POLL_S)
-            exam = self.exam(exam.id)
-        return exam
+        return latest
 
-    def delete(self, exam: Exam) -> None:
-        self._request("DELETE", f"/v1/exams/{exam.id}")
+    def report(
+        self, exam: Exam | str, form: str = ReportFormat.HTML, *, patient: str | None = None
+    ) -> bytes:
+        """`patient` is the id of the Patient that a FHIR report is about."""
+        query = {"format": str(form)} | ({"patient": patient} if patient else {})
+        return self._http.request("GET", f"{_path(exam)}/report", params=query)
 
     def picture(self, url: str) -> bytes:
-        return self._request("GET", url).content
+        """The PNG file at the `url` of one of a result's `images`."""
+        return self._http.request("GET", url)
+
+    def delete(self, exam: Exam | str) -> None:
+        """Cancel an exam or a stream, and erase it."""
+        self._http.request("DELETE", _path(exam))
 
     def address_of(self, path: str) -> str:
-        return self._servers.address_of(path)
+        """For showing, so without any password that the server's address has."""
+        return self._servers.address_of(path, with_password=False)
 
     @contextmanager
     def stream(self, query: StreamQuery) -> Iterator[LiveStream]:
+        """A stream that is left without `finish` or `end` can be resumed by its id."""
         with closing(LiveStream(self._servers, query, self._patience_s, self.exam)) as live:
             yield live
 
-    def _request(self, method: str, path: str, **body: Any) -> httpx.Response:
-        retries = None
-        while True:
-            try:
-                response = self._http.request(method, self.address_of(path), **body)
-            except httpx.RequestError as error:
-                cause, pause = self._servers.unreachable(error), ""
-            else:
-                self._servers.reached = True
-                # The answer to an earlier try at erasing may have been lost.
-                gone = retries and method == "DELETE" and response.status_code == 404
-                if response.is_success or gone:
-                    return response
-                cause = detail_of(response.status_code, response.content)
-                if response.status_code not in PASSING_STATUSES:
-                    raise InputError(cause)
-                pause = response.headers.get("retry-after", "")
-            retries = retries or Retries(self._servers, self._patience_s)
-            retries.wait(cause, int(pause) if pause.isdecimal() else 0)
+
+def _path(exam: Exam | str) -> str:
+    return f"/v1/exams/{quote(exam if isinstance(exam, str) else exam.id, safe='')}"
 
 
-def _exam(response: httpx.Response) -> Exam:
-    try:
-        return Exam.model_validate_json(response.content)
-    except ValidationError:
-        raise InputError(NOT_SCOPEWISE) from None
+def _once() -> dict[str, str]:
+    return {"Idempotency-Key": uuid.uuid4().hex}

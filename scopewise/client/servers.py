@@ -16,6 +16,14 @@ PASSING_STATUSES = (408, 429, 502, 503, 504)
 """The same request may succeed later."""
 
 
+class RefusedError(InputError):
+    """The server answered with an error."""
+
+    def __init__(self, detail: str, status: int) -> None:
+        super().__init__(detail)
+        self.status = status
+
+
 class Servers:
     """Servers that share one Redis and one storage, so that any can stand in for another."""
 
@@ -30,8 +38,9 @@ class Servers:
     def __len__(self) -> int:
         return len(self._urls)
 
-    def address_of(self, path: str) -> str:
-        return str(self._urls[0]).rstrip("/") + path
+    def address_of(self, path: str, *, with_password: bool = True) -> str:
+        url = self._urls[0] if with_password else self._urls[0].copy_with(userinfo=b"")
+        return str(url).rstrip("/") + path
 
     def take_next(self) -> None:
         self._urls.rotate(-1)
@@ -51,12 +60,12 @@ class Retries:
         self._deadline = time.monotonic() + patience_s
         self._failures = 0
 
-    def wait(self, cause: str, at_least_s: float = 0) -> None:
+    def wait(self, failure: InputError, at_least_s: float = 0) -> None:
         """Pause, and turn to the next server. Raises once it is time to give up."""
         self._failures += 1
         hopeless = not self._servers.reached and self._failures >= len(self._servers)
         if hopeless or time.monotonic() + at_least_s > self._deadline:
-            raise InputError(cause)
+            raise failure
         self._servers.take_next()
         time.sleep(at_least_s + min(0.1 * self._failures, 1) * random.uniform(0.5, 1))
 

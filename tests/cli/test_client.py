@@ -4,15 +4,16 @@ import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import islice
 
 import pytest
 
 from benchmarks.drill.cluster import Cluster
-from scopewise.client import Client
+from scopewise.client import Client, Options, RefusedError
 from scopewise_schemas.base import Task
 from scopewise_schemas.errors import InputError
 from scopewise_schemas.streams import StreamQuery
-from tests.service.harness import eventually, frame, serving
+from tests.service.harness import ENDLESS, eventually, frame, serving
 
 FILES = [b"no picture" if second == 12 else frame(second) for second in range(25)]
 QUERY = StreamQuery(task=Task.SURGERY, model="surgery-phantom", fps=1)
@@ -127,3 +128,43 @@ def test_the_stream_command_outlasts_a_sigkill_of_its_server(scopewise, api, vid
         pool.submit(kill_in_mid_stream)
         assert run(server.url) == run(api.url)
         assert '"action": "resume"' in cluster.logs()
+
+
+def test_an_exam_from_upload_to_erasure(api, tmp_path):
+    (tmp_path / "a.jpg").write_bytes(FILES[0])
+    with Client(api.url) as client:
+        assert "surgery-phantom" in [model.name for model in client.models()]
+
+        result = client.analyze("surgery", "a.jpg", "surgery-phantom")
+        first = next(client.exams())
+        second = client.wait(client.rerun(first, options=Options(seed=3)).id)
+
+        assert (result.steps[0].phase, second.result.seed) == ("Preparation", 3)
+        assert [exam.id for exam in islice(client.exams(page_size=1), 2)] == [second.id, first.id]
+        assert client.picture(result.images[0].url).startswith(b"\x89PNG")
+        assert b"Patient/7" in client.report(first, "fhir", patient="7")
+        client.delete(first.id)
+        with pytest.raises(RefusedError) as refused:
+            client.exam(first)
+        assert refused.value.status == 404
+
+
+def test_waiting_can_be_given_up(api, videos):
+    with Client(api.url) as client:
+        exam = client.submit(Task.SURGERY, videos["surgery"], "surgery-phantom", Options(**ENDLESS))
+        with pytest.raises(TimeoutError):
+            client.wait(exam, timeout_s=0)
+        client.delete(exam)
+
+
+def test_a_stream_can_be_asked_frame_by_frame(api):
+    with Client(api.url) as client, client.stream(QUERY) as live:
+        replies = [live.ask(file) for file in FILES[11:14]]
+
+        assert [reply.type for reply in replies] == ["phase", "error", "phase"]
+        assert (live.ready.sampling_fps, live.finish().frames) == (1, 3)
+
+
+def test_an_address_is_shown_without_its_password():
+    with Client("http://user:secret@127.0.0.1:8000") as client:
+        assert client.address_of("/v1/models") == "http://127.0.0.1:8000/v1/models"

@@ -1,0 +1,108 @@
+"""A camera or a network stream, as FFmpeg opens it. Only a client ever opens one.
+
+An address may hold a password, and FFmpeg's errors quote it, so no message repeats either.
+"""
+
+import os
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+import av
+import certifi
+from av.container import InputContainer
+
+from scopewise_schemas.errors import InputError
+
+_SCHEME = re.compile(r"([a-z][a-z0-9+.-]+)://", re.IGNORECASE)
+_RTSP = {
+    "protocol_whitelist": "rtsp,rtsps,rtp,srtp,tcp,udp,tls",
+    "rtsp_flags": "prefer_tcp",  # A lost datagram smears the picture until the next keyframe.
+    "allowed_media_types": "video",
+}
+# Without `file`, so that a playlist can't have a local file sent to the server.
+_HLS = {"protocol_whitelist": "http,https,tcp,tls,crypto", "live_start_index": "-1"}
+_NETWORK = {"rtsp": _RTSP, "rtsps": _RTSP, "http": _HLS, "https": _HLS}
+_PROBE = {"analyzeduration": "500000"}
+"""In microseconds. What is read while probing is late, and FFmpeg's default is five seconds."""
+_SILENCE_S, _SEGMENTED_SILENCE_S = 10, 20
+_ADVICE = {
+    av.error.HTTPUnauthorizedError: "Check the user and the password in its address.",
+    av.error.HTTPForbiddenError: "Check the user and the password in its address.",
+    av.error.FileNotFoundError: "Is the camera plugged in?",
+    av.error.InvalidDataError: "Check that the address is that of a video feed.",
+    av.error.OSError: "If it has a certificate of its own making, name that in SSL_CERT_FILE.",
+    av.error.PermissionError: "On Linux, a camera's user must be in the group `video`.",
+}
+
+
+class Source:
+    def __init__(
+        self, address: str, device_format: str | None = None, options: Mapping[str, str] = {}
+    ) -> None:
+        """`device_format` names an input device of FFmpeg's. `options` go to FFmpeg as they are."""
+        self._address, self._format, self._options = address, device_format, dict(options)
+        self.is_segmented = False
+        """Its frames come seconds' worth at a time."""
+        if device_format:
+            if device_format not in av.formats_available and device_format != "v4l2":
+                raise InputError(f"This FFmpeg has no input format {device_format[:40]!r}.")
+        elif match := _SCHEME.match(address):
+            if (scheme := match[1].lower()) not in _NETWORK:
+                raise InputError(f"A source's URL must start with one of {', '.join(_NETWORK)}.")
+            self._address = scheme + address[len(scheme) :]
+            self.is_segmented = _NETWORK[scheme] is _HLS
+            self._options = _NETWORK[scheme] | _PROBE | _tls(scheme) | self._options
+        elif sys.platform == "linux":
+            self._format = "v4l2"
+            self._address = f"/dev/video{address}" if address.isdecimal() else address
+        elif sys.platform == "darwin":
+            self._format = "avfoundation"
+        else:
+            raise InputError('Name the camera, as in: "video=NAME" --format dshow.')
+
+    @staticmethod
+    def recognises(address: str) -> bool:
+        """A URL, a device's path, or a camera's number that is no file's name."""
+        if _SCHEME.match(address):
+            return True
+        return Path(address).is_char_device() or (
+            address.isdecimal() and not Path(address).exists()
+        )
+
+    def open(self) -> InputContainer:
+        silence_s = _SEGMENTED_SILENCE_S if self.is_segmented else _SILENCE_S
+        with explaining("opened"):
+            container = av.open(
+                self._address,
+                "r",
+                format=self._format,
+                container_options=self._options,
+                metadata_errors="ignore",
+                timeout=silence_s,
+            )
+        if not container.streams.video:
+            container.close()
+            raise InputError("The source has no video.")
+        return container
+
+
+@contextmanager
+def explaining(what: str) -> Iterator[None]:
+    try:
+        yield
+    except av.ExitError:
+        raise InputError(f"The source can't be {what}: it is silent.") from None
+    except av.FFmpegError as error:
+        advice = _ADVICE.get(type(error), "")
+        raise InputError(
+            f"The source can't be {what}: {error.strerror}. {advice}".strip()
+        ) from None
+
+
+def _tls(scheme: str) -> dict[str, str]:
+    """FFmpeg checks no certificate unless it is told to."""
+    authorities = os.environ.get("SSL_CERT_FILE") or certifi.where()
+    return {"tls_verify": "1", "ca_file": authorities} if scheme.endswith("s") else {}

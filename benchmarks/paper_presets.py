@@ -37,6 +37,11 @@ REDUCED = {
 }
 
 
+def reduced_training(task: str) -> list[str]:
+    changes = [word for change in (*FEW_CASES, *REDUCED[task]) for word in ("--set", change)]
+    return ["train", task, "phantom", "--preset", "paper", "--out", "run", *changes]
+
+
 def measured(folder: Path, *arguments: str) -> tuple[dict[str, Any], dict[str, float]]:
     """What a command prints, and its time and peak of main memory."""
     began = time.monotonic()
@@ -67,11 +72,9 @@ def main() -> None:
     parser.add_argument("task", choices=REDUCED)
     known, more = parser.parse_known_args()
     task = known.task
-    changes = [word for change in (*FEW_CASES, *REDUCED[task]) for word in ("--set", change)]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        train = ["train", task, "phantom", "--preset", "paper", "--out", "run"]
-        run, training = measured(folder, *train, *changes, *more)
+        run, training = measured(folder, *reduced_training(task), *more)
         exported, export = measured(folder, "export", "run", "--out", "paper")
         file = "sample.png" if task == "mammography" else "sample.mp4"
         sample, _ = measured(folder, "sample", task, file)

@@ -9,12 +9,10 @@ import os
 import subprocess
 import sys
 import tempfile
-from fractions import Fraction
 from multiprocessing import get_context
 from pathlib import Path
 
 MINUTES = (10, 100)
-RATE = 25
 LOOP_S = 4
 READ = """
 import pathlib, sys
@@ -26,27 +24,15 @@ ANALYZE = "from scopewise.cli import main; main()"
 
 
 def write_loop(path: Path, task: str, minutes: int) -> None:
-    """Encodes a few seconds of a phantom once, and repeats the packets."""
     # A child's peak starts from its parent's size, so the parent must not import these.
-    import av
-
+    from benchmarks.looping import RATE, encode, repeat
     from scopewise_media.phantoms import phantom
     from scopewise_schemas.base import Task
 
-    source, frames = phantom(Task(task), 0), LOOP_S * RATE
-    with av.open(path, "w") as container:
-        stream = container.add_stream("libx264", RATE, {"preset": "ultrafast", "crf": "32"})
-        stream.height, stream.width = source.picture(0).shape[:2]
-        pictures = (source.picture(source.duration_s / 2 + n / RATE) for n in range(frames))
-        encoded = [p for rgb in pictures for p in stream.encode(av.VideoFrame.from_ndarray(rgb))]
-        encoded += stream.encode(None)
-        for number in range(minutes * 60 * RATE):
-            original = encoded[number % frames]
-            packet = av.Packet(bytes(original))
-            packet.stream, packet.is_keyframe = stream, original.is_keyframe
-            packet.pts = packet.dts = number
-            packet.time_base, packet.duration = Fraction(1, RATE), 1
-            container.mux(packet)
+    source = phantom(Task(task), 0)
+    pictures = (source.picture(source.duration_s / 2 + n / RATE) for n in range(LOOP_S * RATE))
+    encode(short := path.with_stem("short"), pictures, preset="ultrafast", crf="32")
+    repeat(short, path, 60 * minutes)
 
 
 def peak_memory(arguments: list[str]) -> int:

@@ -4,8 +4,10 @@ import os
 import socket
 import subprocess
 import sys
+import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -15,13 +17,15 @@ SCOPEWISE = [sys.executable, "-m", "scopewise"]
 Seen = TypeVar("Seen")
 
 
-def eventually(look: Callable[[], Seen | None], timeout_s: float = 60) -> Seen:
+def eventually(
+    look: Callable[[], Seen | None], timeout_s: float = 60, every_s: float = 0.02
+) -> Seen:
     """The first true value that `look` gives."""
     deadline = time.monotonic() + timeout_s
     while not (seen := look()):
         if time.monotonic() > deadline:
             raise TimeoutError("It never happened.")
-        time.sleep(0.02)
+        time.sleep(every_s)
     return seen
 
 
@@ -76,6 +80,15 @@ class Cluster:
         self.env = {k: v for k, v in inherited if not k.startswith(("SCOPEWISE_", "AWS_"))}
         self.env |= {"TMPDIR": str(folder), "no_proxy": "127.0.0.1"}
         self.set(data=self.data, device="cpu", **settings)
+
+    @classmethod
+    @contextmanager
+    def temporary(cls, parent: Path, **settings: object) -> Iterator[Self]:
+        with (
+            tempfile.TemporaryDirectory(dir=parent) as name,
+            cls(Path(name), **settings) as cluster,
+        ):
+            yield cluster
 
     def __enter__(self) -> Self:
         return self

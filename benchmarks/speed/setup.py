@@ -1,0 +1,60 @@
+"""What a run of the benchmark was asked for, and the server that it times."""
+
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from benchmarks.drill.cluster import SCOPEWISE, Cluster, Process
+from benchmarks.paper_presets import reduced_training
+from scopewise import SHIPPED_BUNDLES
+from scopewise_inference.cores import usable_cores
+from scopewise_inference.runtime import Device
+
+MOST_STREAMS = 160
+
+
+@dataclass(frozen=True)
+class Setup:
+    work: Path
+    size: Literal["starter", "paper"]
+    device: Device
+    steps: int
+    rounds: int
+    minutes: float
+    peers_python: str
+    operation: Path | None
+    colonoscopy: Path | None
+
+    @property
+    def model(self) -> str:
+        """The bundle's folder."""
+        shipped = SHIPPED_BUNDLES / "surgery-starter"
+        return str(shipped if self.size == "starter" else self.work / "models/paper")
+
+    @property
+    def model_name(self) -> str:
+        return Path(self.model).name
+
+    @property
+    def workers(self) -> int:
+        """A process for each core gets most out of a CPU."""
+        return usable_cores() if self.device == "cpu" else 1
+
+    def prepare(self) -> None:
+        """The paper's size gets random weights, which take as long as trained ones."""
+        (self.work / "models").mkdir(parents=True, exist_ok=True)
+        if self.size == "paper" and not Path(self.model).exists():
+            train = [*reduced_training("surgery"), "--set", "trunk.pretrained=false"]
+            for command in (train, ["export", "run", "--out", self.model]):
+                subprocess.run(
+                    [*SCOPEWISE, *command], cwd=self.work, check=True, stdout=subprocess.DEVNULL
+                )
+
+    @contextmanager
+    def server(self) -> Iterator[Process]:
+        with Cluster.temporary(self.work, max_streams=MOST_STREAMS) as cluster:
+            cluster.set(device=self.device, cache=self.work / "engines")
+            yield cluster.server(*(["--models", self.model] * (self.size == "paper"))).ready()

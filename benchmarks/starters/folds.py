@@ -1,0 +1,39 @@
+"""Each fold's bundle, beside the patients that it has and has not seen."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from scopewise_inference.analyser import Analyser, Analysis
+from scopewise_inference.catalogue import open_analyser
+from scopewise_inference.clips import spread
+from scopewise_inference.runtime import Runtime
+from scopewise_schemas.options import Options
+from scopewise_training.datasets.cases import Case, Take
+from scopewise_training.datasets.sources import open_dataset
+from scopewise_training.evaluation.replay import Replay
+from scopewise_training.evaluation.unseen import of_new_patients
+
+
+@dataclass(frozen=True)
+class Fold:
+    analyser: Analyser
+    unseen: list[Case]
+
+    def analyse_alone(self, take: Take) -> Analysis:
+        options = Options(stages=[take.shot.stage] if take.shot.stage else None)
+        return self.analyser.analyse(Replay([take], is_stills=True), options)
+
+
+def open_folds(folder: Path, data: str) -> list[Fold]:
+    runtime = Runtime()
+    analysers = [open_analyser(bundle, runtime) for bundle in sorted(folder.glob("fold-*/bundle"))]
+    manifest = analysers[0].manifest
+    cases = open_dataset(manifest.task, data, manifest.fps).sound().cases
+    return [Fold(one, of_new_patients(one.manifest.provenance, cases)) for one in analysers]
+
+
+def some_takes(cases: Sequence[Case], each: int) -> Iterator[Take]:
+    """Usable ones, evenly spaced in each case."""
+    for case in cases:
+        yield from case.usable(spread(case.count_steps(), each))

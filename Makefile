@@ -1,21 +1,26 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
+# Most of what is installed is never imported, and compiling it all takes minutes.
+INSTALL := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable
+TEST_PACKAGES := redis-server chromium dcmtk fonts-liberation
 
-.PHONY: serve install test lint format constraints redis-server
+# Since pip compiles nothing, this would make each process that a test starts compile its imports.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: serve install test lint format constraints test-programs
 
 serve: .venv/.serving
 	$(BIN)/scopewise serve $(ARGS)
 
 install: .venv/.everything
 
-test: lint redis-server
+test: lint test-programs
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
 lint: .venv/.everything
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
+	$(BIN)/mypy --num-workers 2
 	$(BIN)/lint-imports
 
 format: .venv/.everything
@@ -26,10 +31,14 @@ format: .venv/.everything
 constraints:
 	$(BIN)/pip freeze --exclude-editable > constraints.txt
 
-# The tests start a Redis of their own.
-redis-server:
-	@command -v redis-server >/dev/null || (apt-get update -qq && apt-get install -y -qq redis-server) \
-		|| (echo "Install redis-server, which the tests need." >&2 && false)
+# What the tests start besides the server. Those that need MediaMTX are skipped without it.
+test-programs: | $(BIN)/pip
+	@(for program in redis-server chromium dsrdump; do command -v $$program || exit; done) >/dev/null \
+		|| (apt-get update -qq && apt-get install -y -qq --no-install-recommends $(TEST_PACKAGES)) \
+		|| (echo "Install what the tests need: $(TEST_PACKAGES)." >&2 && false)
+	@command -v mediamtx >/dev/null || test -x .venv/tools/bin/mediamtx \
+		|| micromamba create --quiet --yes --prefix $(CURDIR)/.venv/tools -c conda-forge mediamtx \
+		|| echo "MediaMTX could not be installed, so RTSP and HLS will not be tested." >&2
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

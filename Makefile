@@ -28,6 +28,7 @@ format: .venv/.everything
 	$(BIN)/ruff check --fix .
 
 # Pins what is installed now. Upgrade a package in .venv, run the tests, then run this.
+# ml_dtypes is held back: 0.7.0 adds over a second to the start of every process.
 constraints:
 	$(BIN)/pip freeze --exclude-editable > constraints.txt
 

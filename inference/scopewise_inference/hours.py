@@ -1,9 +1,9 @@
 """Between a feature map's cells, clock hours and biopsy sites."""
 
 from collections.abc import Sequence
+from itertools import takewhile
 
 import numpy as np
-from scipy.signal import peak_prominences
 
 from scopewise_inference.sessions import Floats
 from scopewise_media.clock import DEGREES_PER_HOUR, HOURS, Dial
@@ -43,7 +43,17 @@ def biopsy_hours(probabilities: Sequence[float], threshold: float) -> list[int]:
     # Ties go to the earlier hour, so that a plateau has one peak.
     ring = np.asarray(probabilities, np.float64) - 1e-9 * np.arange(HOURS)
     peaks = np.flatnonzero((ring > np.roll(ring, 1)) & (ring > np.roll(ring, -1)))
-    prominences = peak_prominences(np.tile(ring, 3), peaks + HOURS)[0]
-    separate = peaks[(prominences >= VALLEY) | (peaks == ring.argmax())].tolist()
+    separate = [
+        index
+        for index in peaks.tolist()
+        if index == ring.argmax() or prominence(ring.tolist(), index) >= VALLEY
+    ]
     suspicious = [index for index in separate if probabilities[index] >= threshold]
     return [index + 1 for index in sorted(suspicious, key=lambda i: -ring[i])[:MAX_BIOPSIES]]
+
+
+def prominence(ring: list[float], peak: int) -> float:
+    """The least descent from a peak to higher ground. SciPy's would add a second to every start."""
+    height, onward = ring[peak], ring[peak + 1 :] + ring[:peak]
+    ways = (takewhile(lambda level: level <= height, way) for way in (onward, onward[::-1]))
+    return height - max(map(min, ways))

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.signal import find_peaks
 
-from scopewise_inference.hours import biopsy_hours, sector_weights, upright
+from scopewise_inference.hours import biopsy_hours, prominence, sector_weights, upright
 from scopewise_media.clock import Dial
 
 shares = st.floats(0, 1)
@@ -71,3 +72,11 @@ def test_biopsy_hours_are_few_apart_and_led_by_the_highest(probabilities):
     assert not any(hour % 12 + 1 in hours for hour in hours)
     assert bool(hours) == (max(probabilities) >= 0.5)
     assert not hours or probabilities[hours[0] - 1] == pytest.approx(max(probabilities))
+
+
+@given(st.permutations(range(12)))
+def test_a_peak_is_as_prominent_on_the_ring_as_scipy_finds_it_on_a_line(levels):
+    peaks, found = find_peaks(3 * levels, prominence=0)
+    middle = peaks // 12 == 1
+    ours = [prominence(levels, peak - 12) for peak in peaks[middle]]
+    assert ours == found["prominences"][middle].tolist()

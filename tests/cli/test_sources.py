@@ -125,7 +125,7 @@ def test_a_playlist_cannot_name_a_local_file(scopewise, api, videos, website, tm
 def test_ctrl_c_ends_a_devices_stream_with_its_summary(scopewise, api, tmp_path):
     """FFmpeg's `lavfi` is the one input device that needs no hardware."""
     (tmp_path / "view.jpg").write_bytes(frame(0))
-    answered = api.metric("live_frames_total")
+    answered, handler = api.metric("live_frames_total"), signal.getsignal(signal.SIGINT)
 
     def interrupt():
         eventually(lambda: api.metric("live_frames_total") >= answered + 2)
@@ -136,7 +136,7 @@ def test_ctrl_c_ends_a_devices_stream_with_its_summary(scopewise, api, tmp_path)
     *_, reply, summary = scopewise("stream", *device, "--server", api.url, "--fps", 5, *MODEL).lines
 
     assert (reply["phase"], summary["frames"]) == ("Preparation", reply["seq"] + 1)
-    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    assert signal.getsignal(signal.SIGINT) is handler
 
 
 @pytest.mark.parametrize(

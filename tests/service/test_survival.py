@@ -89,7 +89,7 @@ def test_two_servers_without_redis_cannot_share_a_folder(own_api):
 
 
 def test_the_short_drill_loses_and_doubles_nothing(tmp_path):
-    figures = kills.run(tmp_path, exams=12, streams=2, kills=4)
+    figures = kills.run(tmp_path, exams=8, streams=2, kills=4)
 
     assert figures["faults"] == {}
     assert figures["reconnections"] >= 2

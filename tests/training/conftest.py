@@ -1,5 +1,7 @@
 import os
 from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 from filelock import FileLock
@@ -20,8 +22,12 @@ __all__ = ["scopewise", "videos"]
 # The exporter spends a second on the same table of operators for every graph.
 ONNXRegistry.from_torchlib = staticmethod(cache(ONNXRegistry.from_torchlib))
 
+_scratch = TemporaryDirectory()
+CACHE = Path(_scratch.name)
+"""Most of a tiny training goes on drawing and cropping phantoms, which other runs have done."""
 
-def train_tiny(task, out, data="phantom", earlier=None, cache=None, **overrides):
+
+def train_tiny(task, out, data="phantom", earlier=None, cache=CACHE, **overrides):
     plan = make_plan(Task(task), str(data), "tiny", overrides, earlier=earlier)
     return train(plan, out, Progress(disable=True), cache)
 

@@ -166,7 +166,7 @@ def test_changing_the_generator_changes_the_served_answer(task, tiny, tmp_path):
 def test_each_rule_moves_the_weights(task, tmp_path):
     def adapter(name, **rules):
         changes = {"rules": NO_RULES | rules, "augmentation": {"views": 2}}
-        run = train_tiny(task, tmp_path / name, cache=tmp_path / "cache", **changes)
+        run = train_tiny(task, tmp_path / name, **changes)
         return run.read("learner")["adapter.project.linear.weight"]
 
     without = adapter("none")

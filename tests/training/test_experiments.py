@@ -11,9 +11,9 @@ from scopewise_training.experiments.tables import Ablation
 from scopewise_training.experiments.trials import Bench
 from scopewise_training.plan import make_plan
 from scopewise_training.run import Run
-from tests.training.conftest import train_tiny
+from tests.training.conftest import CACHE, train_tiny
 
-TINY = ["phantom", "--preset", "tiny", "--out", "out"]
+TINY = ["phantom", "--preset", "tiny", "--out", "out", "--cache", CACHE]
 
 
 def test_cross_validation_tests_each_patient_once_and_resumes(scopewise, tmp_path, monkeypatch):
@@ -55,9 +55,7 @@ def test_rows_of_ddim_steps_share_one_model_for_each_seed(tmp_path):
     plan = make_plan(Task.SURGERY, "phantom", "tiny", {"split": {"test_share": 0.25}})
     table = Ablation("Steps", {"one": {}, "five": {}}, steps={"one": 1, "five": 5})
 
-    rows = ablate(
-        plan, table, 2, None, tmp_path, Bench(tmp_path / "cache", Progress(disable=True))
-    ).rows
+    rows = ablate(plan, table, 2, None, tmp_path, Bench(CACHE, Progress(disable=True))).rows
 
     assert len(list(tmp_path.glob("*/*/bundle"))) == 2
     widths = [*rows["one"]["piw_when_wrong"].seeds, *rows["five"]["piw_when_wrong"].seeds]

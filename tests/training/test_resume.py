@@ -11,7 +11,7 @@ from scopewise_schemas.base import Task
 from scopewise_schemas.errors import InputError
 from scopewise_training.export import export
 from scopewise_training.run import Run
-from tests.training.conftest import train_tiny
+from tests.training.conftest import CACHE, train_tiny
 
 
 class KilledError(Exception):
@@ -34,7 +34,7 @@ def test_a_run_that_is_killed_in_every_stage_ends_with_the_same_weights(
     monkeypatch.setattr(Run, "write", write_then_die)
     while True:
         try:
-            resumed = train_tiny(task, tmp_path / "run")
+            resumed = train_tiny(task, tmp_path / "run", cache=None)
             break
         except KilledError:
             with pytest.raises(InputError, match="has not finished"):
@@ -63,7 +63,8 @@ def test_a_folder_of_other_files_is_left_alone(tmp_path):
 def test_a_sigkill_changes_neither_the_weights_nor_the_curves(tmp_path):
     steps = 50
     command = [sys.executable, "-m", "scopewise", "train", "surgery", "phantom", "--preset", "tiny"]
-    command += ["--out", tmp_path / "killed", "--set", f"meta_weighted.steps={steps}"]
+    command += ["--out", tmp_path / "killed", "--cache", CACHE]
+    command += ["--set", f"meta_weighted.steps={steps}"]
     threads = {"OMP_NUM_THREADS": str(torch.get_num_threads())}
     with subprocess.Popen(
         command, stderr=subprocess.PIPE, text=True, env=os.environ | threads

@@ -62,7 +62,7 @@ def is_stock(settings: TrunkSettings) -> bool:
 
 
 def trains_in_int8(settings: TrunkSettings, device: torch.device) -> bool:
-    """On a CPU the served trunk is twice as fast, and gives the very tokens of service."""
+    """On a CPU the served trunk is faster, and gives the very tokens of service."""
     return is_stock(settings) and device.type == "cpu"
 
 

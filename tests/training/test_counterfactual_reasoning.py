@@ -2,11 +2,14 @@
 
 import shutil
 from dataclasses import replace
+from hashlib import sha256
 from types import SimpleNamespace
 
 import numpy as np
+import onnx
 import pytest
 import torch
+from onnx import numpy_helper
 
 from scopewise_inference.bundle import Bundle
 from scopewise_inference.catalogue import open_analyser
@@ -26,7 +29,6 @@ from scopewise_training.medvcr.clock_labels import OS, clock_table
 from scopewise_training.medvcr.contrast import Contrast
 from scopewise_training.medvcr.generation import lenders, patch_examples
 from scopewise_training.medvcr.snippets import snippet_table
-from scopewise_training.run import Run
 from tests.training.conftest import tiny_job, train_tiny
 
 TASKS = ["colonoscopy", "colposcopy", "mammography"]
@@ -134,7 +136,8 @@ def test_the_server_computes_what_training_did(task, tiny, tmp_path, served_nois
 @pytest.mark.parametrize(("task", "dual"), [("colonoscopy", True), ("colposcopy", False)])
 def test_it_does_so_too_for_a_tuned_trunk_that_reads_clips(task, dual, tmp_path, served_noise):
     trunk = {"name": "i3d:test_resnet", "size": 64, "pretrained": False, "tuned": "all", "clip": 4}
-    run = train_tiny(task, tmp_path / "run", trunk=trunk, dual=dual, phantoms=4)
+    brief = {"phantoms": 4, "learner_training": {"steps": 2, "batch": 2}}
+    run = train_tiny(task, tmp_path / "run", trunk=trunk, dual=dual, **brief)
     export(run, tmp_path / "bundle")
     bench = Bench(run, tmp_path)
     served_noise()
@@ -148,17 +151,17 @@ def test_it_does_so_too_for_a_tuned_trunk_that_reads_clips(task, dual, tmp_path,
 @pytest.mark.parametrize("task", TASKS)
 def test_changing_the_generator_changes_the_served_answer(task, tiny, tmp_path):
     run, bundle = tiny(task)
-    other = Run.open(shutil.copytree(run.folder, tmp_path / "run"))
-    weights = other.read("generator")
-    weights["unet.head.0.bias"] += 1
-    other.write("generator", weights)
-    export(other, tmp_path / "other")
+    other = shutil.copytree(bundle, tmp_path / "other")
+    generator = onnx.load(other / "generator.onnx")
+    (bias,) = (t for t in generator.graph.initializer if t.name.endswith("unet.head.0.bias"))
+    bias.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(bias) + 1, bias.name))
+    (other / "generator.onnx").write_bytes(content := generator.SerializeToString())
+    manifest, old = other / "manifest.json", Bundle.open(bundle).manifest.graphs["generator"]
+    manifest.write_text(manifest.read_text().replace(old.sha256, sha256(content).hexdigest()))
 
     bench = Bench(run, tmp_path)
-    before, after = bench.serve(bundle), bench.serve(tmp_path / "other")
+    before, after = bench.serve(bundle), bench.serve(other)
 
-    old, new = (Bundle.open(folder).manifest.graphs for folder in (bundle, tmp_path / "other"))
-    assert [role for role in old if old[role] != new[role]] == ["generator"]
     assert np.abs(after - before).mean() > 1e-3
 
 

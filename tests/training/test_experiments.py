@@ -12,12 +12,14 @@ from scopewise_training.experiments.trials import Bench
 from scopewise_training.plan import make_plan
 from scopewise_training.run import Run
 from tests.training.conftest import CACHE, train_tiny
+from tests.training.indexes import write_surgery
 
 TINY = ["phantom", "--preset", "tiny", "--out", "out", "--cache", CACHE]
 
 
 def test_cross_validation_tests_each_patient_once_and_resumes(scopewise, tmp_path, monkeypatch):
-    command = ["crossvalidate", "surgery", *TINY, "--folds", "2", "--set", "phantoms=6"]
+    write_surgery(tmp_path / "data", patients=6)
+    command = ["crossvalidate", "surgery", "data", "--preset", "tiny", "--folds", 2, "--out", "out"]
 
     report = scopewise(*command).json
 

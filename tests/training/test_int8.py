@@ -11,7 +11,7 @@ from tests.training.conftest import train_tiny
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    trunk = {"name": "test_convnext", "size": 64, "pretrained": False}
+    trunk = {"name": "test_vit", "size": 32, "pretrained": False}
     return train_tiny("surgery", tmp_path_factory.mktemp("int8") / "run", trunk=trunk, phantoms=3)
 
 

@@ -49,6 +49,7 @@ class ColposcopyAnalyser(MedVCRAnalyser):
     option_names = MedVCRAnalyser.option_names.union(
         {"stages", "stage_times_s", "centre", "rotation_deg", "mirrored"}
     )
+    borrows_folds = False  # A cervix is smooth, and the vaginal wall beside it is not.
 
     def __init__(self, bundle: Bundle, runtime: Runtime) -> None:
         super().__init__(bundle, runtime)

@@ -38,7 +38,9 @@ class Painter:
         """Eq. 4: what would follow the reference if the tissue were benign."""
         return self._draw(reference, np.ones((self._size, self._size), bool), stage, noise)
 
-    def redraw(self, picture: Picture, region: Mask, stage: int, noise: Floats) -> Picture:
+    def redraw(
+        self, picture: Picture, region: Mask, stage: int, noise: Floats, *, folds: bool = True
+    ) -> Picture:
         """Redraw each area of the region as benign. Beyond their soft edges, nothing changes."""
         feather = max(round(FEATHER * min(region.shape)), 1)
         outside = cv2.distanceTransform((~region).astype(np.uint8), cv2.DIST_L2, 5)
@@ -50,7 +52,7 @@ class Painter:
             # Every area is hidden, so that one lesion is not painted into the place of another.
             hole = resize(box.crop(opacity), self._size, self._size) > 0
             drawn = self._draw(box.crop(picture), hole, stage, noise)
-            patch = fit_patch(drawn, box.crop(picture), box.crop(opacity))
+            patch = fit_patch(drawn, box.crop(picture), box.crop(opacity), folds=folds)
             target = box.crop(redrawn)
             weight = (box.crop(opacity) * (box.crop(areas) == area))[..., None]
             target[...] = np.rint(weight * patch + (1 - weight) * target)

@@ -40,6 +40,9 @@ def whole_picture(grid: int) -> Floats:
 
 
 class MedVCRAnalyser(Analyser):
+    borrows_folds = True
+    """Whether redrawn tissue takes on the folds of what lies about it, or only the grain."""
+
     def __init__(self, bundle: Bundle, runtime: Runtime) -> None:
         super().__init__(bundle, runtime)
         assert isinstance(bundle.manifest.config, MedVCRConfig)
@@ -129,7 +132,7 @@ class MedVCRAnalyser(Analyser):
     def _redraw(self, picture: Picture, region: Mask, options: Options, stage: int) -> Picture:
         painter = self._painter(options.steps)
         noise = keyed_noise(painter.noise_shape, options.seed)
-        return painter.redraw(picture, region, stage, noise)
+        return painter.redraw(picture, region, stage, noise, folds=self.borrows_folds)
 
     def _painter(self, steps: int | None) -> Painter:
         return Painter(self._generator, self._generator_size, steps)

@@ -18,19 +18,25 @@ _SHADOW = 12
 """Of 255, in green, which blood absorbs."""
 _DETAIL = 1.5
 """In the patch's pixels."""
+_FINE_GRAIN = 0.006
+"""As a share of the picture's shorter side."""
 
 
-def fit_patch(patch: Picture, picture: Picture, opacity: Levels) -> Levels:
+def fit_patch(patch: Picture, picture: Picture, opacity: Levels, *, folds: bool = True) -> Levels:
     """The patch at the picture's size, in the colour and the grain of the tissue about it.
 
-    It will replace the picture where `opacity` is 1, and fade out where it is less.
+    It will replace the picture where `opacity` is 1, and fade out where it is less. Without
+    `folds`, only the finest grain is borrowed.
     """
     height, width = opacity.shape
     small_size = patch.shape[1], patch.shape[0]
     small, cover = resize(picture, *small_size).astype(np.float32), resize(opacity, *small_size)
     matched = patch + _spread(small - patch, known=(cover > 0) & (cover < 0.9))
     smooth, brightness = _shading(matched, width, height), picture.max(axis=2)
-    grain = _borrow(picture - _shading(small, width, height), brightness, opacity > 0)
+    detail = picture - _shading(small, width, height)
+    if not folds:
+        detail -= cv2.GaussianBlur(detail, (0, 0), _FINE_GRAIN * min(width, height))
+    grain = _borrow(detail, brightness, opacity > 0)
     tissue = np.clip(smooth + grain * np.minimum(smooth / (2 * _UNLIT), 1), 0, 255)
     lit = np.clip(brightness.astype(np.float32) / _UNLIT - 1.25, 0, 1)[..., None]
     return np.asarray(lit * tissue + (1 - lit) * picture)

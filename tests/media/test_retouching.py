@@ -37,3 +37,14 @@ def test_with_no_tissue_about_it_a_patch_is_only_enlarged(picture):
     fitted = fit_patch(np.full((64, 64, 3), 99, np.uint8), picture, np.ones_like(OPACITY))
 
     assert np.allclose(fitted, 99)
+
+
+@pytest.mark.parametrize("folds", [True, False])
+def test_folds_are_borrowed_only_where_they_belong(picture, folds):
+    folded = picture + 8 * np.sin(np.arange(256) / 3)[:, None] * ~LESION[..., None]
+    patch = np.full((64, 64, 3), TISSUE, np.uint8)
+
+    fitted = fit_patch(patch, folded.astype(np.uint8), OPACITY, folds=folds)[112:144, 112:144, 0]
+
+    assert (fitted.mean(axis=0).std() > 1.5) == folds
+    assert fitted.std(axis=0).mean() > 2

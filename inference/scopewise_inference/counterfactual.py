@@ -39,7 +39,7 @@ class Painter:
         return self._draw(reference, np.ones((self._size, self._size), bool), stage, noise)
 
     def redraw(
-        self, picture: Picture, region: Mask, stage: int, noise: Floats, *, folds: bool = True
+        self, picture: Picture, region: Mask, stage: int, noise: Floats, *, folds: bool
     ) -> Picture:
         """Redraw each area of the region as benign. Beyond their soft edges, nothing changes."""
         feather = max(round(FEATHER * min(region.shape)), 1)

@@ -4,7 +4,7 @@ import onnx
 import onnxruntime
 
 from scopewise_inference.ddim import NOISY_INPUT, as_one_step
-from scopewise_inference.runtime import CPU, session_options
+from scopewise_inference.runtime.providers import CPU, session_options
 
 OPSETS = range(9, 25)
 OPERATORS = """

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
 
 from scopewise_schemas.base import Schema, Seconds, Share, Stage, Task
+from scopewise_schemas.tasks import require_every_task
 
 MANIFEST_FILE = "manifest.json"
 BUNDLE_FORMAT = 1
@@ -140,6 +141,7 @@ TaskConfig = Annotated[
     SurgeryConfig | ColposcopyConfig | ColonoscopyConfig | MammographyConfig,
     Field(discriminator="task"),
 ]
+require_every_task(TaskConfig, "TaskConfig")
 
 
 class Manifest(Schema):

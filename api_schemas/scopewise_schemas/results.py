@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from scopewise_schemas.base import Hour, Schema, Seconds, Share, Side, Stage, Task
+from scopewise_schemas.tasks import require_every_task
 
 ImageKind = Literal["observed", "benign_counterfactual", "difference", "clock", "timeline"]
 
@@ -154,3 +155,4 @@ Result = Annotated[
     ColposcopyResult | ColonoscopyResult | SurgeryResult | MammographyResult,
     Field(discriminator="task"),
 ]
+require_every_task(Result, "Result")

@@ -8,6 +8,7 @@ from typing import Annotated, Literal, Self, TypeVar
 from pydantic import AfterValidator, ConfigDict, Field, StringConstraints, model_validator
 
 from scopewise_schemas.base import Hour, Schema, Seconds, Side, Task
+from scopewise_schemas.tasks import require_every_task
 
 _Name = Annotated[str, StringConstraints(strip_whitespace=True, max_length=100)]
 
@@ -76,6 +77,7 @@ Findings = Annotated[
     ColposcopyFindings | ColonoscopyFindings | SurgeryFindings | MammographyFindings,
     Field(discriminator="task"),
 ]
+require_every_task(Findings, "Findings")
 
 
 class _Opinion(_Strict):

@@ -12,7 +12,7 @@ import onnxruntime
 
 from benchmarks.speed.figures import show
 from benchmarks.speed.setup import Setup
-from scopewise_inference.cores import usable_cores
+from scopewise_inference.runtime.threads import usable_cores
 
 PARTS = {
     "start": ("uploads", "start"),

@@ -12,7 +12,7 @@ import av
 
 from benchmarks.speed.pipelines import Graphs, least_decoded
 from benchmarks.speed.setup import Setup
-from scopewise_inference.cores import keep_libraries_to_one_thread
+from scopewise_inference.runtime.threads import keep_libraries_to_one_thread
 
 _graphs: Graphs
 

@@ -14,8 +14,8 @@ from benchmarks.speed.figures import ratios, show, spread
 from benchmarks.speed.pipelines import Eager, least_decoded
 from benchmarks.speed.setup import Setup
 from scopewise.client import Client
-from scopewise_inference.cores import usable_cores
-from scopewise_inference.uncertainty import summarise
+from scopewise_inference.runtime.threads import usable_cores
+from scopewise_inference.tasks.surgery.uncertainty import summarise
 
 CAMERA_FPS, CAMERA_S = 25, 10
 

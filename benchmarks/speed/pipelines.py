@@ -11,11 +11,10 @@ import numpy as np
 from PIL import Image
 
 from scopewise_inference.analyser import model_input
-from scopewise_inference.catalogue import open_analyser
 from scopewise_inference.ddim import keyed_noise
-from scopewise_inference.runtime import Device, Runtime
-from scopewise_inference.sessions import Floats
-from scopewise_inference.surgery import SurgeryAnalyser, clock
+from scopewise_inference.registry import open_analyser
+from scopewise_inference.runtime import Device, Floats, Runtime
+from scopewise_inference.tasks.surgery.analyser import SurgeryAnalyser, clock
 from scopewise_media.frame import Picture
 
 CLOCK = clock(600, 599)

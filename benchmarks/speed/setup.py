@@ -10,8 +10,8 @@ from typing import Literal
 from benchmarks.drill.cluster import SCOPEWISE, Cluster, Process
 from benchmarks.paper_presets import reduced_training
 from scopewise import SHIPPED_BUNDLES
-from scopewise_inference.cores import usable_cores
 from scopewise_inference.runtime import Device
+from scopewise_inference.runtime.threads import usable_cores
 
 MOST_STREAMS = 160
 

@@ -8,8 +8,8 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.starters.folds import Fold, some_takes
+from scopewise_media.fov import FovCropper
 from scopewise_media.frame import Picture
-from scopewise_media.viewfinder import Viewfinder
 from scopewise_schemas.results import ColonoscopyResult
 
 FRAMES_EACH = 4
@@ -49,7 +49,7 @@ def measure(folds: list[Fold]) -> dict[str, dict[str, float]]:
         for take in some_takes(fold.unseen, FRAMES_EACH):
             labels.append(bool(take.shot.lesion))
             for name, change in CHANGES.items():
-                frame = Viewfinder().look(change(take.frame.picture), 0)
+                frame = FovCropper().crop(change(take.frame.picture), 0)
                 result = fold.analyse_alone(replace(take, frame=frame)).result
                 assert isinstance(result, ColonoscopyResult)
                 scores[name].append(result.frames[0].score if result.frames else 0)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from scopewise_inference.analyser import Analyser, Analysis
-from scopewise_inference.catalogue import open_analyser
-from scopewise_inference.clips import spread
+from scopewise_inference.reader import spread
+from scopewise_inference.registry import open_analyser
 from scopewise_inference.runtime import Runtime
 from scopewise_schemas.options import Options
 from scopewise_training.datasets.cases import Case, Take

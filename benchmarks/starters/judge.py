@@ -11,9 +11,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from scopewise_inference.analyser import model_input
-from scopewise_inference.sessions import Floats
+from scopewise_inference.runtime import Floats
 from scopewise_media.frame import Mask, Picture, resize
-from scopewise_models.trunks import IMAGENET
+from scopewise_models.backbones import IMAGENET
 
 SIZE, GRID = 224, 14
 TOP_CELLS = 10

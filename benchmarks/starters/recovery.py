@@ -3,7 +3,7 @@
 import numpy as np
 
 from benchmarks.starters.folds import Fold
-from scopewise_inference.surgery import SurgeryAnalyser
+from scopewise_inference.tasks.surgery.analyser import SurgeryAnalyser
 from scopewise_schemas.options import Options
 
 MISLEADING = 10

@@ -8,11 +8,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from scopewise_inference.bundle import Bundle
-from scopewise_inference.familiarity import Lookout
-from scopewise_inference.footage import Footage, Progress, Survey
-from scopewise_inference.runtime import Runtime
-from scopewise_inference.sessions import Floats
-from scopewise_media.charts import draw_timeline
+from scopewise_inference.ood import OodDetector
+from scopewise_inference.reader import FrameReader, FrameSource, Progress
+from scopewise_inference.runtime import Floats, Runtime
 from scopewise_media.frame import Picture, resize
 from scopewise_media.stills import encode_png
 from scopewise_schemas.base import Side
@@ -34,7 +32,7 @@ class Analysis:
     unfamiliar_frames: int = 0
 
 
-class Album:
+class ResultImages:
     """Collects the pictures of one analysis."""
 
     def __init__(self) -> None:
@@ -61,9 +59,9 @@ def model_input(picture: Picture, size: int) -> Floats:
 
 def describe(bundle: Bundle, runtime: Runtime) -> Model:
     manifest = bundle.manifest
-    trunk = manifest.graphs.get("trunk")
-    precision: str = runtime.precision_of("trunk", trunk) if trunk else "fp32"
-    if trunk and trunk.weights == "int8" and precision != "int8":
+    backbone = manifest.graphs.get("trunk")
+    precision: str = runtime.precision_of("trunk", backbone) if backbone else "fp32"
+    if backbone and backbone.weights == "int8" and precision != "int8":
         precision += " with int8 weights"
     return Model(
         name=manifest.name,
@@ -86,71 +84,71 @@ class Analyser(ABC):
     def __init__(self, bundle: Bundle, runtime: Runtime) -> None:
         self.manifest = bundle.manifest
         self.model = describe(bundle, runtime)
-        self.cores = runtime.cores
+        self.threads = runtime.threads
         self.least_side = max(2 * self.manifest.preprocessing.size, LEAST_SIDE)
         """How far a frame may be reduced before it is cropped to the scope's field of view."""
         caveats = self.manifest.provenance.caveats.items()
         self.caveats = [Notice(code=code, message=message) for code, message in caveats]
-        self._trunk = runtime.session(bundle, "trunk")
+        self._backbone = runtime.session(bundle, "trunk")
         bundle.require_input("trunk", "pictures", self.manifest.preprocessing.size)
-        self.lookout = Lookout(self.manifest.familiarity)
+        self.ood_detector = OodDetector(self.manifest.familiarity)
 
-    def check(self, recording: Footage, options: Options) -> None:
+    def check(self, recording: FrameSource, options: Options) -> None:
         """Refuse options that don't fit the task or the files, before any work is done."""
         foreign = options.model_dump(exclude_defaults=True).keys() - self.option_names
         if foreign:
             raise InputError(f"The task {self.model.task} has no option {min(foreign)}.")
 
     def analyse(
-        self, recording: Footage, options: Options, progress: Progress = lambda share: None
+        self, recording: FrameSource, options: Options, progress: Progress = lambda share: None
     ) -> Analysis:
         self.check(recording, options)
-        survey = Survey(recording, self.manifest.fps, progress)
-        analysis = _with_timeline(self._analyse(survey, options))
-        return replace(
-            analysis, faults=survey.faults, unfamiliar_frames=survey.strangers.unfamiliar
-        )
+        reader = FrameReader(recording, self.manifest.fps, progress)
+        analysis = self._analyse(reader, options)
+        if (timeline := self.draw_timeline(analysis.result)) is not None:
+            image = Image(kind="timeline", url="timeline.png")
+            result = analysis.result.model_copy(update={"images": [*analysis.result.images, image]})
+            analysis = Analysis(result, analysis.pictures | {image.url: encode_png(timeline)})
+        unfamiliar = reader.ood_counter.unfamiliar
+        return replace(analysis, faults=reader.faults, unfamiliar_frames=unfamiliar)
+
+    @staticmethod
+    def draw_timeline(result: Result) -> Picture | None:
+        """Chart a result's findings over time. It returns None if there are no such findings."""
+        return None
 
     def encode(self, *clip: Picture) -> Floats:
         """The trunk's tokens for one picture or clip. No answer depends on a batch."""
         size = self.manifest.preprocessing.size
-        return self._trunk(pictures=np.concatenate([model_input(one, size) for one in clip]))[0]
+        return self._backbone(pictures=np.concatenate([model_input(one, size) for one in clip]))[0]
 
-    def _look_at(self, picture: Picture, survey: Survey) -> Floats:
+    def _encode_and_count(self, picture: Picture, reader: FrameReader) -> Floats:
         """The tokens of a picture that is judged, counted if it is unfamiliar."""
         tokens = self.encode(picture)
-        survey.strangers.count(self.lookout.is_unfamiliar(tokens))
+        reader.ood_counter.count(self.ood_detector.is_unfamiliar(tokens))
         return tokens
 
     @abstractmethod
-    def _analyse(self, survey: Survey, options: Options) -> Analysis: ...
+    def _analyse(self, reader: FrameReader, options: Options) -> Analysis: ...
 
     def _common_fields(
-        self, survey: Survey, options: Options, *notices: Notice, reason: str | None = None
+        self, reader: FrameReader, options: Options, *notices: Notice, reason: str | None = None
     ) -> dict[str, Any]:
         """What every result holds. A `reason` means that there are no findings."""
         return {
             "assessed": reason is None,
             "reason": reason,
             "warnings": [
-                *survey.strangers.notices(),
-                *survey.footage.warnings,
+                *reader.ood_counter.notices(),
+                *reader.source.warnings,
                 *notices,
                 *self.caveats,
             ],
             "model": self.model,
-            "input": survey.footage.input,
+            "input": reader.source.input,
             "seed": options.seed,
-            "not_assessed": survey.unassessed.stretches,
+            "not_assessed": reader.unassessed.stretches,
         }
-
-
-def _with_timeline(analysis: Analysis) -> Analysis:
-    if (timeline := draw_timeline(analysis.result)) is None:
-        return analysis
-    image = Image(kind="timeline", url="timeline.png")
-    result = analysis.result.model_copy(update={"images": [*analysis.result.images, image]})
-    return Analysis(result, analysis.pictures | {image.url: encode_png(timeline)})
 
 
 def nothing_usable(stretches: Sequence[Stretch]) -> str:
@@ -158,8 +156,8 @@ def nothing_usable(stretches: Sequence[Stretch]) -> str:
     return f"No frame shows tissue that can be assessed ({', '.join(faults) or 'none was read'})."
 
 
-def sequence_notices(survey: Survey) -> list[Notice]:
+def sequence_notices(reader: FrameReader) -> list[Notice]:
     """For the tasks in which one frame's answer depends on its neighbours."""
     message = "The stills were read as consecutive frames of one recording, a second apart."
-    several = survey.footage.file_count > 1
+    several = reader.source.file_count > 1
     return [Notice(code="stills_as_sequence", message=message)] if several else []

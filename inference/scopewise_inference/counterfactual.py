@@ -5,7 +5,7 @@ import numpy as np
 
 from scopewise_inference.analyser import model_input
 from scopewise_inference.ddim import Sampler
-from scopewise_inference.sessions import Floats
+from scopewise_inference.runtime import Floats
 from scopewise_media.frame import Box, Mask, Picture, resize
 from scopewise_media.retouching import fit_patch
 
@@ -21,15 +21,15 @@ FEATHER = 0.015
 """As a share of the picture's shorter side."""
 
 
-def suspected_region(evidence: Floats, width: int, height: int) -> Mask:
+def suspected_region(heatmap: Floats, width: int, height: int) -> Mask:
     """The pixels whose cells drive the frame head's score."""
-    smooth = cv2.resize(evidence, (width, height), interpolation=cv2.INTER_CUBIC)
-    floor, highest_share = np.quantile(evidence, [0.1, 1 - LARGEST_SHARE])
-    region: Mask = smooth > max(floor + RELATIVE_CUT * (evidence.max() - floor), highest_share)
+    smooth = cv2.resize(heatmap, (width, height), interpolation=cv2.INTER_CUBIC)
+    floor, highest_share = np.quantile(heatmap, [0.1, 1 - LARGEST_SHARE])
+    region: Mask = smooth > max(floor + RELATIVE_CUT * (heatmap.max() - floor), highest_share)
     return region
 
 
-class Painter:
+class CounterfactualGenerator:
     def __init__(self, generator: Sampler, size: int, steps: int | None) -> None:
         self._generator, self._size, self._steps = generator, size, steps
         self.noise_shape = (1, 3, size, size)
@@ -50,18 +50,18 @@ class Painter:
         for area in range(1, count):
             box = _surroundings(picture, *stats[area, :4].tolist())
             # Every area is hidden, so that one lesion is not painted into the place of another.
-            hole = resize(box.crop(opacity), self._size, self._size) > 0
-            drawn = self._draw(box.crop(picture), hole, stage, noise)
+            mask = resize(box.crop(opacity), self._size, self._size) > 0
+            drawn = self._draw(box.crop(picture), mask, stage, noise)
             patch = fit_patch(drawn, box.crop(picture), box.crop(opacity), folds=folds)
             target = box.crop(redrawn)
             weight = (box.crop(opacity) * (box.crop(areas) == area))[..., None]
             target[...] = np.rint(weight * patch + (1 - weight) * target)
         return redrawn
 
-    def _draw(self, reference: Picture, hole: Mask, stage: int, noise: Floats) -> Picture:
+    def _draw(self, reference: Picture, mask: Mask, stage: int, noise: Floats) -> Picture:
         condition = {
             "reference": 2 * model_input(reference, self._size) - 1,
-            "hole": hole[None, None],
+            "hole": mask[None, None],
             "health": np.array([BENIGN]),
             "stage": np.array([stage]),
         }

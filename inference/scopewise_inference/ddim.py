@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from onnx.helper import make_tensor_value_info
 
 from scopewise_inference.bundle import Bundle
-from scopewise_inference.rewriting import Editor
 from scopewise_inference.runtime import Runtime
-from scopewise_inference.sessions import Floats, Inputs
+from scopewise_inference.runtime.rewriting import GraphEditor
+from scopewise_inference.runtime.sessions import Floats, Inputs
 from scopewise_schemas.manifest import Graph, Schedule, ShapeRange
 
 NOISY_INPUT = {"denoiser": "offset", "generator": "noisy"}
@@ -67,7 +67,7 @@ def as_one_step(content: bytes, graph: Graph) -> tuple[bytes, Graph]:
 
     All trajectories share one `step`, so that what depends on it alone is computed once.
     """
-    editor = Editor(model := onnx.load_model_from_string(content))
+    editor = GraphEditor(model := onnx.load_model_from_string(content))
     inputs = {one.name: one for one in model.graph.input}
     [noisy], clean = inputs.keys() & NOISY_INPUT.values(), model.graph.output[0].name
     if "guide" in inputs:  # MetaDiff estimates y, but diffuses y − z.

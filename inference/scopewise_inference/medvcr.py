@@ -5,14 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from scopewise_inference.analyser import Album, Analyser
+from scopewise_inference.analyser import Analyser, ResultImages
 from scopewise_inference.bundle import Bundle
-from scopewise_inference.clips import padded
-from scopewise_inference.counterfactual import Painter
+from scopewise_inference.counterfactual import CounterfactualGenerator
 from scopewise_inference.ddim import Sampler, keyed_noise
-from scopewise_inference.footage import Footage
-from scopewise_inference.runtime import Runtime
-from scopewise_inference.sessions import Floats
+from scopewise_inference.reader import FrameSource, padded
+from scopewise_inference.runtime import Floats, Runtime
 from scopewise_media.drawing import draw_difference, stamp_synthetic
 from scopewise_media.frame import Frame, Mask, Picture
 from scopewise_schemas.base import Side
@@ -26,12 +24,12 @@ SYNTHETIC = "Synthetic: the suspected region was redrawn as benign by a generati
 UNCHANGED = "Nothing was suspected, so this is the observed picture."
 
 
-class Reading(NamedTuple):
+class FrameOutput(NamedTuple):
     """The learner's view of one picture."""
 
     logits: Floats
     embeddings: Floats
-    evidence: Floats
+    heatmap: Floats
 
 
 def whole_picture(grid: int) -> Floats:
@@ -55,33 +53,35 @@ class MedVCRAnalyser(Analyser):
         bundle.require_input("generator", "noisy", self._generator_size)
         bundle.require_input("frame", "regions", self.manifest.preprocessing.grid**2)
 
-    def check(self, recording: Footage, options: Options) -> None:
+    def check(self, recording: FrameSource, options: Options) -> None:
         super().check(recording, options)
-        self.check_effort(options)
+        self.check_cost(options)
 
-    def check_effort(self, options: Options) -> None:
+    def check_cost(self, options: Options) -> None:
         schedule = self.manifest.schedule
         if (options.steps or schedule.steps) * self._samples(options) > MAX_GENERATOR_RUNS:
             raise LimitError(
                 f"For {self.model.task}, steps times samples may be {MAX_GENERATOR_RUNS} at most."
             )
 
-    def _read(self, tokens: Floats, regions: Floats) -> Reading:
-        return Reading(*(output[0] for output in self._frame(tokens=tokens, regions=regions[None])))
+    def _read(self, tokens: Floats, regions: Floats) -> FrameOutput:
+        return FrameOutput(
+            *(output[0] for output in self._frame(tokens=tokens, regions=regions[None]))
+        )
 
-    def _read_clip(self, clip: list[Frame], regions: Floats) -> Reading:
+    def _read_clip(self, clip: list[Frame], regions: Floats) -> FrameOutput:
         whole = padded(clip, self.manifest.preprocessing.clip)
         return self._read(self.encode(*(frame.picture for frame in whole)), regions)
 
-    def _read_video(self, readings: list[Reading], positions: list[int]) -> list[Floats]:
+    def _read_video(self, outputs_: list[FrameOutput], positions: list[int]) -> list[Floats]:
         """The logits of the temporal token, and those of each frame."""
-        embeddings = np.stack([reading.embeddings for reading in readings])
+        embeddings = np.stack([output.embeddings for output in outputs_])
         outputs = self._video(embeddings=embeddings[None], positions=np.array([positions]))
         return [output[0] for output in outputs]
 
     def _contrast(
         self,
-        observed: Reading,
+        observed: FrameOutput,
         reference: Picture,
         regions: Floats,
         options: Options,
@@ -98,11 +98,11 @@ class MedVCRAnalyser(Analyser):
     def _if_benign(
         self, reference: Picture, regions: Floats, options: Options, stage: int, key: int
     ) -> Floats:
-        painter = self._painter(options.steps)
+        generator = self._counterfactuals(options.steps)
         logits = []
         for sample in range(self._samples(options)):
-            noise = keyed_noise(painter.noise_shape, options.seed, key, sample)
-            benign = painter.benign_frame(reference, stage, noise)
+            noise = keyed_noise(generator.noise_shape, options.seed, key, sample)
+            benign = generator.benign_frame(reference, stage, noise)
             logits.append(self._read(self.encode(benign), regions).logits)
         return np.asarray(np.mean(logits, axis=0))
 
@@ -112,7 +112,7 @@ class MedVCRAnalyser(Analyser):
 
     def _illustrate(
         self,
-        album: Album,
+        images: ResultImages,
         frame: Frame,
         region: Mask | None,
         options: Options,
@@ -125,17 +125,17 @@ class MedVCRAnalyser(Analyser):
         if region is not None and region.any():
             benign = self._redraw(frame.picture, region, options, stage)
             shown, description = stamp_synthetic(benign), SYNTHETIC
-        album.add("observed", frame.picture, frame.time_s, side)
-        album.add("benign_counterfactual", shown, frame.time_s, side, Description=description)
-        album.add("difference", draw_difference(frame.picture, benign), frame.time_s, side)
+        images.add("observed", frame.picture, frame.time_s, side)
+        images.add("benign_counterfactual", shown, frame.time_s, side, Description=description)
+        images.add("difference", draw_difference(frame.picture, benign), frame.time_s, side)
 
     def _redraw(self, picture: Picture, region: Mask, options: Options, stage: int) -> Picture:
-        painter = self._painter(options.steps)
-        noise = keyed_noise(painter.noise_shape, options.seed)
-        return painter.redraw(picture, region, stage, noise, folds=self.borrows_folds)
+        generator = self._counterfactuals(options.steps)
+        noise = keyed_noise(generator.noise_shape, options.seed)
+        return generator.redraw(picture, region, stage, noise, folds=self.borrows_folds)
 
-    def _painter(self, steps: int | None) -> Painter:
-        return Painter(self._generator, self._generator_size, steps)
+    def _counterfactuals(self, steps: int | None) -> CounterfactualGenerator:
+        return CounterfactualGenerator(self._generator, self._generator_size, steps)
 
     def _samples(self, options: Options) -> int:
         return options.samples or self.manifest.schedule.samples

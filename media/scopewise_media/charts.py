@@ -6,8 +6,6 @@ recording still gets a column of pixels.
 
 import math
 from collections.abc import Iterable, Sequence
-from itertools import pairwise
-from statistics import median
 from typing import NamedTuple
 
 import numpy as np
@@ -15,20 +13,17 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
 from scopewise_media.frame import Picture
-from scopewise_media.times import timestamp
 from scopewise_schemas.results import (
-    ColonoscopyResult,
+    BaseResult,
     Episode,
-    Result,
     Segment,
     Stretch,
-    SurgeryResult,
 )
 
 Colour = tuple[int, int, int]
 
 # Blue and orange are Okabe and Ito's.
-_BLUE, _PALE_BLUE, _ORANGE = (0, 114, 178), (176, 212, 234), (230, 159, 0)
+BLUE, PALE_BLUE, ORANGE = (0, 114, 178), (176, 212, 234), (230, 159, 0)
 _INK, _GREY, _PALE_GREY, _PAPER = (28, 32, 38), (120, 126, 134), (236, 238, 241), (255, 255, 255)
 
 _WIDTH, _MARGIN, _LEFT, _RIGHT = 1600, 14, 380, 1550
@@ -36,18 +31,17 @@ _COLUMNS = _RIGHT - _LEFT
 _LANE_HEIGHT, _CURVE_HEIGHT, _AXIS_HEIGHT, _TEXT_SIZE = 32, 170, 44, 21
 _TICKS_S = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200)
 _MOST_TICKS = 10
-_LONGEST_HOLD_S = 2
 _FAINTEST = 0.4
 """A stretch that fills only a part of its column is paler, down to this share of its colour."""
 
 
-class _Lane(NamedTuple):
+class Lane(NamedTuple):
     name: str
     colour: Colour
     spans: Sequence[tuple[float, float]]
 
 
-class _Sample(NamedTuple):
+class Band(NamedTuple):
     start_s: float
     end_s: float
     low: float
@@ -55,70 +49,25 @@ class _Sample(NamedTuple):
     line: float | None = None
 
 
-def draw_timeline(result: Result) -> Picture | None:
-    """None for a result that has no findings in time."""
-    match result:
-        case ColonoscopyResult(frames=[_, *_]):
-            lanes = [_Lane("Episodes", _BLUE, _spans(result.episodes))]
-            title, band, samples = "Polyp score", _BLUE, _scores(result)
-        case SurgeryResult(steps=[_, *_]):
-            lanes = _phase_lanes(result)
-            title = "Probability of the\nphase, with its\n95% interval"
-            band, samples = _PALE_BLUE, _probabilities(result)
-        case _:
-            return None
-    lanes.append(_Lane("Not assessed", _GREY, _spans(result.not_assessed)))
+def draw_timeline(
+    result: BaseResult, lanes: Sequence[Lane], title: str, colour: Colour, bands: Sequence[Band]
+) -> Picture | None:
+    """Draw a task's lanes and curve, and what was not assessed. Without a curve there is none."""
+    if not bands:
+        return None
+    lanes = [*lanes, Lane("Not assessed", _GREY, spans_of(result.not_assessed))]
     # Stills have no duration, and last a second each.
     chart = _Chart(len(lanes), result.input.duration_s or result.input.frames_read)
     for position, lane in enumerate(lanes):
         chart.draw_lane(position, lane)
-    chart.draw_curve(title, band, samples)
+    chart.draw_curve(title, colour, bands)
     if result.model.threshold is not None:
         chart.draw_threshold(result.model.threshold)
     return np.array(chart.image)
 
 
-def _spans(stretches: Iterable[Episode | Segment | Stretch]) -> list[tuple[float, float]]:
+def spans_of(stretches: Iterable[Episode | Segment | Stretch]) -> list[tuple[float, float]]:
     return [(stretch.start_s, stretch.end_s) for stretch in stretches]
-
-
-def _scores(result: ColonoscopyResult) -> list[_Sample]:
-    """A score stands until the next frame, scored or not, unless there is a hole before that."""
-    times_s = [frame.time_s for frame in result.frames]
-    starts_s = sorted([*times_s, *(gap.start_s for gap in result.not_assessed)])
-    holds_s = {before: after - before for before, after in pairwise(starts_s)}
-    usual_s = median(holds_s.values() or [1])
-    holds_s = {time_s: hold_s for time_s, hold_s in holds_s.items() if hold_s <= _LONGEST_HOLD_S}
-    return [
-        _Sample(frame.time_s, frame.time_s + holds_s.get(frame.time_s, usual_s), 0, frame.score)
-        for frame in result.frames
-    ]
-
-
-def _probabilities(result: SurgeryResult) -> list[_Sample]:
-    return [
-        _Sample(
-            step.time_s,
-            step.time_s + 1,
-            *step.intervals[step.phase],
-            step.probabilities[step.phase],
-        )
-        for step in result.steps
-    ]
-
-
-def _phase_lanes(result: SurgeryResult) -> list[_Lane]:
-    """Numbered as they first appear. The built-in font has little more than ASCII."""
-    lanes = [
-        _Lane(
-            f"{number}  {phase}" if phase.isascii() and phase.isprintable() else f"Phase {number}",
-            _BLUE,
-            _spans(segment for segment in result.segments if segment.phase == phase),
-        )
-        for number, phase in enumerate(dict.fromkeys(one.phase for one in result.segments), 1)
-    ]
-    unsure = [(step.time_s, step.time_s + 1) for step in result.steps if not step.confident]
-    return [*lanes, _Lane("Uncertain", _ORANGE, unsure)]
 
 
 class _Chart:
@@ -131,7 +80,7 @@ class _Chart:
         self._font = ImageFont.load_default(_TEXT_SIZE)
         self._draw_axes()
 
-    def draw_lane(self, position: int, lane: _Lane) -> None:
+    def draw_lane(self, position: int, lane: Lane) -> None:
         top = _MARGIN + position * _LANE_HEIGHT
         bottom = top + _LANE_HEIGHT - 8
         name = self._shortened(lane.name, _LEFT - 2 * _MARGIN)
@@ -145,7 +94,7 @@ class _Chart:
         row = (strength * lane.colour + (1 - strength) * _PALE_GREY).round().astype(np.uint8)
         self.image.paste(Image.fromarray(np.tile(row, (bottom - top, 1, 1))), (_LEFT, top))
 
-    def draw_curve(self, title: str, band: Colour, samples: Iterable[_Sample]) -> None:
+    def draw_curve(self, title: str, band: Colour, samples: Iterable[Band]) -> None:
         """Where samples share a column, the band spans them all and the line is their mean."""
         self._pen.text((_MARGIN, (self._top + self._bottom) / 2), title, _INK, self._font, "lm")
         low, high = np.ones(_COLUMNS), np.full(_COLUMNS, -1.0)
@@ -162,12 +111,12 @@ class _Chart:
             self._pen.line((x, self._y(high[column]), x, self._y(low[column])), band)
         for run in _runs(count > 0):
             line = [(_LEFT + column, self._y(total[column] / count[column])) for column in run]
-            self._pen.line([line[0], *line], _BLUE, width=3)
+            self._pen.line([line[0], *line], BLUE, width=3)
 
     def draw_threshold(self, level: float) -> None:
         y = self._y(level)
         for x in range(_LEFT, _RIGHT - 10, 20):
-            self._pen.line((x, y, x + 10, y), _ORANGE, width=3)
+            self._pen.line((x, y, x + 10, y), ORANGE, width=3)
         self._pen.text((_LEFT - 4 * _MARGIN, y), f"threshold {level:g}", _INK, self._font, "rm")
 
     def _draw_axes(self) -> None:
@@ -200,3 +149,12 @@ def _runs(present: NDArray[np.bool_]) -> list[list[int]]:
     columns = np.flatnonzero(present)
     runs = np.split(columns, np.flatnonzero(np.diff(columns) > 1) + 1)
     return [run.tolist() for run in runs if run.size]
+
+
+def timestamp(time_s: float, *, tenths: bool = False) -> str:
+    """Such as 4:05, 4:05.2 or 1:04:05."""
+    seconds, tenth = divmod(round(10 * time_s), 10) if tenths else (round(time_s), 0)
+    minutes, second = divmod(seconds, 60)
+    hours, minute = divmod(minutes, 60)
+    whole = f"{hours}:{minute:02}:{second:02}" if hours else f"{minute}:{second:02}"
+    return f"{whole}.{tenth}" if tenths else whole

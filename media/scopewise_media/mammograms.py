@@ -6,8 +6,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from scopewise_media.frame import Box, Frame, Mask, Picture, resize
-from scopewise_media.thumbnails import thumbnail
+from scopewise_media.frame import Box, Frame, Mask, Picture, resize, thumbnail
 
 Grey = NDArray[np.uint8]
 

@@ -12,10 +12,15 @@ import numpy as np
 from scopewise_media import limits
 from scopewise_media.decoding.containers import EXPORT_AGAIN
 from scopewise_media.decoding.files import Still, open_file
-from scopewise_media.decoding.sampling import Sample, Sampling
-from scopewise_media.decoding.shots import DamageError, Footage, Shot
+from scopewise_media.decoding.sampling import (
+    DamageError,
+    FrameSampler,
+    LazyFrame,
+    SampledFrame,
+    VideoSource,
+)
+from scopewise_media.fov import FovCropper
 from scopewise_media.frame import Box, Frame, Picture
-from scopewise_media.viewfinder import Viewfinder
 from scopewise_schemas.base import Side
 from scopewise_schemas.errors import InputError, LimitError
 from scopewise_schemas.results import Input, Notice
@@ -75,27 +80,27 @@ def _open_still(path: Path, number: int) -> Still:
 class _Video(Recording):
     is_stills = False
 
-    def __init__(self, footage: Footage) -> None:
+    def __init__(self, footage: VideoSource) -> None:
         super().__init__()
         self._footage = footage
         self.expected_duration_s = footage.duration_s
 
     def frames(self, fps: float, least_side: int | None = None) -> Iterator[Frame]:
-        viewfinder = Viewfinder()
+        cropper = FovCropper()
         for time_s, picture, shot in self._samples(fps, least_side):
-            frame = viewfinder.look(picture, time_s)
+            frame = cropper.crop(picture, time_s)
             unreduced = partial(_in_full, frame, _size(picture), shot)
             yield replace(frame, unreduced=unreduced) if least_side else frame
 
     def pictures(self, fps: float) -> Iterator[tuple[float, Picture]]:
         return ((time_s, picture) for time_s, picture, _ in self._samples(fps))
 
-    def _samples(self, fps: float, least_side: int | None = None) -> Iterator[Sample]:
+    def _samples(self, fps: float, least_side: int | None = None) -> Iterator[SampledFrame]:
         if not 0 < fps * limits.MAX_DURATION_S < math.inf:
             raise InputError(
                 "The rate of sampling is not a positive number. Choose one, such as 1."
             )
-        sampling, count = Sampling(self._footage, fps, least_side), 0
+        sampling, count = FrameSampler(self._footage, fps, least_side), 0
         for sample in sampling:
             count += 1
             yield sample
@@ -106,7 +111,7 @@ class _Video(Recording):
         )
         self.warnings = list(self._notices(sampling))
 
-    def _notices(self, sampling: Sampling) -> Iterator[Notice]:
+    def _notices(self, sampling: FrameSampler) -> Iterator[Notice]:
         if sampling.missing:
             yield _partial(f"Missing: {sampling.describe_missing()}.")
         if fps := self._footage.assumed_fps:
@@ -129,7 +134,7 @@ class _Stills(Recording):
                 # It keeps its place, because options name the files by their order.
                 yield Frame(time_s, np.zeros((1, 1, 3), np.uint8), Box(0, 0, 1, 1), "damaged")
             else:
-                yield Viewfinder().look(picture, time_s)
+                yield FovCropper().crop(picture, time_s)
 
     def pictures(self, fps: float) -> Iterator[tuple[float, Picture]]:
         return ((time_s, picture) for time_s, picture in self._develop() if picture is not None)
@@ -149,7 +154,7 @@ class _Stills(Recording):
         self.warnings = [_partial(f"Missing: {', '.join(damaged)}.")] if damaged else []
 
 
-def _in_full(frame: Frame, reduced_size: tuple[int, int], shot: Shot) -> Frame:
+def _in_full(frame: Frame, reduced_size: tuple[int, int], shot: LazyFrame) -> Frame:
     picture = shot.develop(None)
     box = frame.box.rescaled(reduced_size, _size(picture))
     return replace(frame, picture=box.crop(picture), box=box)

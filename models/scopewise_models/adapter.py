@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from scopewise_models.backbones import feature_map
 from scopewise_models.checks import require, require_positive
-from scopewise_models.trunks import feature_map
 
 
 @dataclass(frozen=True)

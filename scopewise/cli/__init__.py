@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import typer
 
-from scopewise.cli import analyze, calibration, dataset, evaluation, media, serve, stream, training
+from scopewise.cli import analyze, dataset, evaluation, media, serve, stream, training
+from scopewise.cli import evaluation as calibration
 from scopewise.cli.output import note
 from scopewise_schemas.errors import InputError
 

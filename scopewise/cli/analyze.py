@@ -6,11 +6,13 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Annotated, NamedTuple
 
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
 from typer import Argument, Option
 
 from scopewise import SHIPPED_BUNDLES
 from scopewise.cli.output import note, print_json, progress_bar
-from scopewise.cli.summary import show_summary
 from scopewise_schemas.base import Task
 from scopewise_schemas.errors import InputError
 from scopewise_schemas.options import Options, parse_options
@@ -79,8 +81,8 @@ def _in_process(order: _Order, progress: Callable[[float], None]) -> Result:
 
 
 def _analyser(task: Task, model: str | None) -> "Analyser":
-    from scopewise_inference.catalogue import Catalogue, open_analyser
-    from scopewise_inference.cores import keep_libraries_to_one_thread
+    from scopewise_inference.registry import ModelRegistry, open_analyser
+    from scopewise_inference.runtime.threads import keep_libraries_to_one_thread
     from scopewise_service.settings import load_settings
 
     keep_libraries_to_one_thread()
@@ -92,7 +94,7 @@ def _analyser(task: Task, model: str | None) -> "Analyser":
             raise InputError(f"The bundle is a model for {analyser.model.task}, not for {task}.")
         return analyser
     folders = [SHIPPED_BUNDLES, settings.models] if settings.models else [SHIPPED_BUNDLES]
-    return Catalogue(folders, runtime).analyser(task, model)
+    return ModelRegistry(folders, runtime).analyser(task, model)
 
 
 def _report_writer(analysis: "Analysis", files: list[Path]) -> Callable[[ReportFormat], bytes]:
@@ -142,3 +144,36 @@ def _save(
 def _with_urls(result: Result, rewrite: Callable[[str], str]) -> Result:
     images = [image.model_copy(update={"url": rewrite(image.url)}) for image in result.images]
     return result.model_copy(update={"images": images})
+
+
+def show_summary(result: Result) -> None:
+    """On standard error, and only if that is a terminal."""
+    console = Console(stderr=True, highlight=False)
+    if not console.is_terminal:
+        return
+    from scopewise_service.reports.digests import digest
+
+    found, model = digest(result), result.model
+    console.print()
+    console.print(_text(found.conclusion, "bold"))
+    if found.table:
+        head, *rows = found.table
+        table = Table(box=None, padding=(0, 0, 0, 1), pad_edge=False, header_style="dim")
+        for position, title in enumerate(head):
+            table.add_column(_text(title), justify="right" if position else "left", overflow="fold")
+        for row in rows:
+            table.add_row(*map(_text, row))
+        console.print(table)
+    if found.footnote:
+        console.print(_text(found.footnote, "dim"))
+    for gap in found.gaps:
+        console.print(_text(f"Not assessed: {gap}", "yellow"))
+    for warning in result.warnings:
+        console.print(_text(f"Warning: {warning.message}", "yellow"))
+    origin = f"Preliminary and machine-made, by {model.name}. Trained on: {model.trained_on}"
+    console.print(_text(origin, "dim"))
+
+
+def _text(words: str, style: str = "") -> Text:
+    """A bundle's or a server's words must not be taken for markup or escape codes."""
+    return Text("".join(letter if letter.isprintable() else " " for letter in words), style)

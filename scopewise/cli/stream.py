@@ -18,8 +18,7 @@ from scopewise_schemas.options import parse_options
 from scopewise_schemas.streams import StreamQuery, Summary
 
 if TYPE_CHECKING:
-    from scopewise.client.feed import Feed
-    from scopewise.client.playback import Playback
+    from scopewise.client.feed import Feed, Playback
 
 _LIVE_OPTIONS = {"seed", "steps", "samples"}
 
@@ -59,7 +58,8 @@ def stream(
     reconnect: Annotated[float, Option(min=0, help="Seconds to wait for a lost source.")] = 30,
 ) -> None:
     """Send a file, a camera or a feed to a server, and print each reply as one line."""
-    from scopewise.client import Client, pacing
+    from scopewise.client import Client
+    from scopewise.client import live as pacing
     from scopewise_media.stills import encode_jpeg, encode_png
 
     chosen = parse_options(options).model_dump(exclude_unset=True)
@@ -91,8 +91,7 @@ def stream(
 
 
 def _open(source: str, device: str | None, ffmpeg: list[str], wait_s: float) -> "Feed | Playback":
-    from scopewise.client.feed import Feed
-    from scopewise.client.playback import Playback
+    from scopewise.client.feed import Feed, Playback
     from scopewise.client.source import Source
 
     if not (device or Source.recognises(source)):

@@ -3,18 +3,21 @@
 import math
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
+from typing import NamedTuple
 
 import av
 from av.container import InputContainer
 
-from scopewise.client.backlog import Backlog
 from scopewise.client.source import Source, explaining
-from scopewise_media.decoding.darkroom import Darkroom
+from scopewise_media.decoding.conversion import FrameConverter
 from scopewise_media.frame import Picture
+from scopewise_media.recording import open_recording
 from scopewise_media.stills import encode_jpeg
 from scopewise_schemas.errors import InputError
 
@@ -114,7 +117,7 @@ class Feed:
         for other in self._container.streams:
             if other is not stream:
                 other.discard = av.stream.Discard.all  # HLS would fetch every rendition.
-        darkroom = Darkroom(stream, None)
+        darkroom = FrameConverter(stream, None)
         with explaining("read"):
             for packet in self._container.demux(stream):
                 if self._stopped.is_set():
@@ -147,3 +150,91 @@ class Feed:
 
 def _is_live(container: InputContainer) -> bool:
     return container.duration is None
+
+
+_MAX_BYTES = 64 * 2**20
+
+
+class _Waiting(NamedTuple):
+    time_s: float
+    file: bytes
+    since: float
+    opens_second: bool
+
+
+class Backlog:
+    """A frame that has waited too long gives way to a newer one, unless it opens a second.
+
+    Those are what a model remembers, so they are kept through an outage for as long as they fit.
+    With no `patience_s`, as for a recording, nothing is dropped and `put` waits for room.
+    """
+
+    def __init__(self, patience_s: float | None, max_bytes: int = _MAX_BYTES) -> None:
+        self.dropped = 0
+        self._patience_s, self._max_bytes = patience_s, max_bytes
+        self._frames: deque[_Waiting] = deque()
+        self._second = -1
+        self._closed = False
+        self._changed = threading.Condition()
+
+    def put(self, time_s: float, file: bytes) -> None:
+        with self._changed:
+            if self._patience_s is None:
+                self._changed.wait_for(lambda: self._closed or not self._is_full())
+            second = math.floor(time_s)
+            self._frames.append(_Waiting(time_s, file, time.monotonic(), second > self._second))
+            self._second = second
+            self._shed()
+            self._changed.notify_all()
+
+    def get(self) -> tuple[float, bytes] | None:
+        """None once it is closed and empty."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._frames or self._closed)
+            self._shed()
+            self._changed.notify_all()
+            return self._frames.popleft()[:2] if self._frames else None
+
+    def close(self) -> None:
+        with self._changed:
+            self._closed = True
+            self._changed.notify_all()
+
+    def _shed(self) -> None:
+        if self._patience_s is None or not self._frames:
+            return
+        *older, newest = self._frames
+        stale = time.monotonic() - self._patience_s
+        self._frames = deque(one for one in older if one.opens_second or one.since > stale)
+        while self._is_full():
+            self._frames.popleft()
+        self.dropped += len(older) - len(self._frames)
+        self._frames.append(newest)
+
+    def _is_full(self) -> bool:
+        return sum(len(frame.file) for frame in self._frames) > self._max_bytes
+
+
+class Playback:
+    is_live = False
+
+    def __init__(self, path: Path) -> None:
+        self._recording = open_recording([path])
+        self._stopped = False
+
+    @property
+    def warnings(self) -> list[str]:
+        return [warning.message for warning in self._recording.warnings]
+
+    def frames(
+        self, fps: float, encode: Callable[[Picture], bytes]
+    ) -> Iterator[tuple[float, bytes]]:
+        for time_s, picture in self._recording.pictures(fps):
+            if self._stopped:
+                return
+            yield time_s, encode(picture)
+
+    def stop(self) -> None:
+        self._stopped = True
+
+    close = stop

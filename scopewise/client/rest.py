@@ -10,8 +10,7 @@ from typing import Literal, Self, overload
 from urllib.parse import quote
 
 from scopewise.client.live import LiveStream
-from scopewise.client.servers import Servers
-from scopewise.client.transport import Transport
+from scopewise.client.servers import Servers, Transport
 from scopewise_schemas.base import Task
 from scopewise_schemas.errors import InputError
 from scopewise_schemas.exams import Exam, ExamPage, ModelList, Rerun

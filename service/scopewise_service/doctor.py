@@ -11,11 +11,11 @@ import onnxruntime
 from redis import AuthenticationError, RedisError
 
 from scopewise_inference.bundle import Bundle
-from scopewise_inference.catalogue import find_bundles, open_analyser
 from scopewise_inference.ddim import NOISY_INPUT, Sampler
-from scopewise_inference.runtime import CPU, Runtime
-from scopewise_inference.sessions import Floats, Inputs
-from scopewise_inference.surgery import SurgeryAnalyser
+from scopewise_inference.registry import find_bundles, open_analyser
+from scopewise_inference.runtime.providers import CPU, Runtime
+from scopewise_inference.runtime.sessions import Floats, Inputs
+from scopewise_inference.tasks.surgery.analyser import SurgeryAnalyser
 from scopewise_media.frame import Box, Frame
 from scopewise_schemas.base import Schema
 from scopewise_schemas.errors import InputError

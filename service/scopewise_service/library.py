@@ -10,18 +10,18 @@ from weakref import WeakValueDictionary
 
 from scopewise_inference.analyser import Analyser
 from scopewise_inference.bundle import Bundle
-from scopewise_inference.catalogue import (
-    Catalogue,
+from scopewise_inference.registry import (
+    ModelRegistry,
     bundle_folders,
     by_name,
     find_bundles,
     open_analyser,
 )
+from scopewise_inference.tasks import TASKS
 from scopewise_schemas.base import Task
 from scopewise_schemas.errors import InputError, noting
 from scopewise_schemas.manifest import MANIFEST_FILE
 from scopewise_schemas.results import Model
-from scopewise_service.live.tasks import LIVE_TASKS
 from scopewise_service.settings import Settings
 from scopewise_service.storage.files import Files
 
@@ -35,7 +35,7 @@ class Library:
         self._own = [settings.models] if settings.models else []
         self._shipped = find_bundles(shipped)
         self._runtime = settings.runtime()
-        self._catalogue = Catalogue([*shipped, *self._own], self._runtime)
+        self._registry = ModelRegistry([*shipped, *self._own], self._runtime)
         self._files = files
         self._earlier: WeakValueDictionary[str, Analyser] = WeakValueDictionary()
         self._refreshing = threading.Lock()
@@ -47,24 +47,24 @@ class Library:
         return self._runtime.provider
 
     def models(self) -> list[Model]:
-        return self._catalogue.models()
+        return self._registry.models()
 
     def warm_up(self) -> None:
-        self._catalogue.warm_up()
-        for bundle in self._catalogue.bundles():
+        self._registry.warm_up()
+        for bundle in self._registry.bundles():
             self._archive(bundle)
 
     def analyser(self, task: Task, name: str | None) -> Analyser:
         try:
-            return self._catalogue.analyser(task, name)
+            return self._registry.analyser(task, name)
         except InputError:
             self.refresh()  # Another process may have seen a new bundle first.
-            return self._catalogue.analyser(task, name)
+            return self._registry.analyser(task, name)
 
     def version(self, model: Model) -> Analyser:
         """The very bundle that `model` describes, whatever has taken its name since."""
-        if any(bundle.sha256 == model.sha256 for bundle in self._catalogue.bundles()):
-            current = self._catalogue.analyser(model.task, model.name)
+        if any(bundle.sha256 == model.sha256 for bundle in self._registry.bundles()):
+            current = self._registry.analyser(model.task, model.name)
             if current.model.sha256 == model.sha256:
                 return current
         if analyser := self._earlier.get(model.sha256):
@@ -100,22 +100,22 @@ class Library:
         """A manifest is large and this runs every second, so an unchanged one is not parsed."""
         with suppress(OSError):  # `Bundle.open` says what is wrong.
             text = (folder / MANIFEST_FILE).read_bytes()
-            for known in self._catalogue.bundles():
+            for known in self._registry.bundles():
                 if (known.folder, known.manifest_text) == (folder, text):
                     return known
         return Bundle.open(folder)
 
     def _install(self, name: str, namesakes: list[Bundle]) -> None:
         bundle = by_name([*namesakes, *self._shipped.values()])[name]
-        if all(known.sha256 != bundle.sha256 for known in self._catalogue.bundles()):
+        if all(known.sha256 != bundle.sha256 for known in self._registry.bundles()):
             self._archive(bundle)
-            self._catalogue.install(bundle)
+            self._registry.install(bundle)
             logger.info("Now serving %s %s", name, bundle.manifest.version)
 
     def _archive(self, bundle: Bundle) -> None:
         """Copy a bundle that streams can use to storage, before its folder can be overwritten."""
         manifest, folder = bundle.manifest, f"bundles/{bundle.sha256}"
-        if manifest.task not in LIVE_TASKS or manifest.name in self._shipped:
+        if not TASKS[manifest.task].live or manifest.name in self._shipped:
             return
         if not self._files.exists(f"{folder}/{MANIFEST_FILE}"):
             for role, graph in manifest.graphs.items():

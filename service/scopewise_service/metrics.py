@@ -5,8 +5,8 @@ import time
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 from scopewise_inference.analyser import Analysis
-from scopewise_inference.effort import Effort
-from scopewise_inference.familiarity import UNFAMILIAR_FRAME
+from scopewise_inference.ood import UNFAMILIAR_FRAME
+from scopewise_inference.runtime.profiling import Profile
 from scopewise_schemas.base import Task
 from scopewise_schemas.streams import FrameReply, NotAssessed, PhaseReply, PolypReply
 
@@ -60,14 +60,14 @@ class Metrics:
             self.exams.labels(task, "done")
             self.exams.labels(task, "failed")
 
-    def exam_analysed(self, analysis: Analysis, effort: Effort) -> None:
+    def exam_analysed(self, analysis: Analysis, effort: Profile) -> None:
         for stage, seconds in effort.seconds.items():
             self.exam_seconds.labels(analysis.result.task, stage).observe(seconds)
         for reason, count in analysis.faults.items():
             self.not_assessed.labels("upload", reason).inc(count)
         self.unfamiliar.labels("upload").inc(analysis.unfamiliar_frames)
 
-    def frame_answered(self, reply: FrameReply, effort: Effort, arrived_at: float) -> None:
+    def frame_answered(self, reply: FrameReply, effort: Profile, arrived_at: float) -> None:
         self.frames.labels(reply.type).inc()
         if isinstance(reply, NotAssessed):
             self.not_assessed.labels("live", reply.reason).inc()

@@ -13,7 +13,7 @@ from fastapi import Depends
 from redis import RedisError
 from starlette.requests import HTTPConnection
 
-from scopewise_inference.cores import keep_libraries_to_one_thread
+from scopewise_inference.runtime.threads import keep_libraries_to_one_thread
 from scopewise_service.audit import Audit
 from scopewise_service.errors import BusyError, storage_trouble
 from scopewise_service.exams.eraser import Eraser

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from scopewise_inference.familiarity import Lookout, Strangers
-from scopewise_inference.uncertainty import sharpened
+from scopewise_inference.ood import OodCounter, OodDetector
+from scopewise_inference.tasks.surgery.uncertainty import sharpened
 from scopewise_schemas.manifest import Familiarity, MammographyConfig
 from scopewise_training.calibration import lesions, phases
 from scopewise_training.calibration.familiarity import summarise_pictures
@@ -93,11 +93,11 @@ def test_new_patients_are_familiar_and_another_organ_is_not(rng):
         return np.float32(hidden @ organ + rng.normal(0, 0.3, (count, 64)))
 
     def flagged(organ):
-        return np.mean([lookout.is_unfamiliar(pictures(organ, 1)[None]) for _ in range(1000)])
+        return np.mean([ood_detector.is_unfamiliar(pictures(organ, 1)[None]) for _ in range(1000)])
 
     own, other = rng.normal(size=(2, 4, 64))
     summary = summarise_pictures([*"abcdefghijkl"], [pictures(own, 60) for _ in range(12)])
-    lookout = Lookout(Familiarity.model_validate_json(summary.model_dump_json()))
+    ood_detector = OodDetector(Familiarity.model_validate_json(summary.model_dump_json()))
 
     assert 0.005 < flagged(own) < 0.05
     assert flagged(other) > 0.99
@@ -108,4 +108,4 @@ def test_new_patients_are_familiar_and_another_organ_is_not(rng):
     ("unfamiliar", "of", "warned"), [(0, 0, 0), (1, 1, 1), (4, 10, 0), (5, 10, 1)]
 )
 def test_a_recording_is_unfamiliar_when_half_of_its_pictures_are(unfamiliar, of, warned):
-    assert len(Strangers(unfamiliar, of).notices()) == warned
+    assert len(OodCounter(unfamiliar, of).notices()) == warned

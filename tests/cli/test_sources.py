@@ -11,8 +11,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import av
 import pytest
 
-from scopewise.client.backlog import Backlog
-from scopewise.client.feed import Clock, Feed
+from scopewise.client.feed import Backlog, Clock, Feed
 from scopewise.client.source import Source
 from tests.cli.mediamtx import PASSWORD, running_relay
 from tests.service.harness import eventually, frame

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from scopewise import SHIPPED_BUNDLES
-from scopewise_inference.catalogue import open_analyser
+from scopewise_inference.registry import open_analyser
 from scopewise_inference.runtime import Runtime
 from scopewise_media.phantoms import ColposcopyPhantom, write_video
 from scopewise_media.recording import open_recording

@@ -1,7 +1,7 @@
 import pytest
 
 from scopewise import SHIPPED_BUNDLES
-from scopewise_inference.catalogue import Catalogue
+from scopewise_inference.registry import ModelRegistry
 from scopewise_inference.runtime import Runtime
 from scopewise_media.recording import open_recording
 from scopewise_schemas.base import Task
@@ -9,16 +9,16 @@ from scopewise_schemas.options import Options
 
 
 @pytest.fixture(scope="session")
-def catalogue():
-    return Catalogue([SHIPPED_BUNDLES], Runtime("cpu"))
+def registry():
+    return ModelRegistry([SHIPPED_BUNDLES], Runtime("cpu"))
 
 
 @pytest.fixture(scope="session")
-def analyse(catalogue):
+def analyse(registry):
     """Runs a shipped bundle, the phantom one unless another is named, on files."""
 
     def run(task, *files, model="phantom", **options):
-        analyser = catalogue.analyser(Task(task), f"{task}-{model}")
+        analyser = registry.analyser(Task(task), f"{task}-{model}")
         return analyser.analyse(open_recording(files), Options(**options))
 
     return run

@@ -6,8 +6,8 @@ import pytest
 
 from scopewise import SHIPPED_BUNDLES
 from scopewise_inference.bundle import Bundle, BundleError
-from scopewise_inference.catalogue import Catalogue, open_analyser
-from scopewise_inference.runtime import CUDA, Runtime
+from scopewise_inference.registry import ModelRegistry, open_analyser
+from scopewise_inference.runtime.providers import CUDA, Runtime
 from scopewise_media.phantoms import phantom
 from scopewise_schemas.base import Task
 from scopewise_schemas.errors import InputError
@@ -42,8 +42,8 @@ def edit_manifest(folder, edit):
     (folder / "manifest.json").write_text(json.dumps(manifest))
 
 
-def test_the_shipped_bundles_are_all_there_and_small(catalogue):
-    assert [model.name for model in catalogue.models()] == SHIPPED
+def test_the_shipped_bundles_are_all_there_and_small(registry):
+    assert [model.name for model in registry.models()] == SHIPPED
     assert sum(path.stat().st_size for path in SHIPPED_BUNDLES.rglob("*.*")) < 45e6
 
 
@@ -68,8 +68,8 @@ def test_a_recording_with_nothing_to_see_is_not_assessed(name, analyse, tmp_path
 
 
 @pytest.mark.parametrize("task", TASKS)
-def test_the_starter_is_the_default_and_repeats_itself(task, catalogue, analyse, tmp_path):
-    assert catalogue.analyser(Task(task)).model.name == f"{task}-starter"
+def test_the_starter_is_the_default_and_repeats_itself(task, registry, analyse, tmp_path):
+    assert registry.analyser(Task(task)).model.name == f"{task}-starter"
     path = film(tmp_path / "a.mp4", phantom(Task(task), 1), 1, until_s=3)
     first, second = (analyse(task, path, model="starter") for _ in range(2))
     assert first.result.assessed
@@ -105,18 +105,18 @@ def test_the_starter_is_the_default_and_repeats_itself(task, catalogue, analyse,
 def test_a_damaged_bundle_is_refused_with_its_cause(damage, cause, copy):
     damage(copy)
     with pytest.raises(BundleError, match=cause):
-        Catalogue([copy.parent], Runtime("cpu")).warm_up()
+        ModelRegistry([copy.parent], Runtime("cpu")).warm_up()
 
 
 def test_two_different_bundles_may_not_share_a_name(copy):
     edit_manifest(copy, lambda manifest: manifest.update(version="2"))
     with pytest.raises(BundleError, match="Two bundles"):
-        Catalogue([SHIPPED_BUNDLES, copy], Runtime("cpu"))
+        ModelRegistry([SHIPPED_BUNDLES, copy], Runtime("cpu"))
 
 
 def test_a_phantom_model_is_never_the_default(copy):
     with pytest.raises(InputError, match="no default model"):
-        Catalogue([copy], Runtime("cpu")).analyser(Task.SURGERY)
+        ModelRegistry([copy], Runtime("cpu")).analyser(Task.SURGERY)
 
 
 @needs_no_gpu

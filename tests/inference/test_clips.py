@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from scopewise_inference.clips import in_clips, overlapping_clips, spread
+from scopewise_inference.reader import in_clips, overlapping_clips, spread
 
 
 def test_the_papers_clips_are_sixteen_frames_at_a_stride_of_eight():

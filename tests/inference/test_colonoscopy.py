@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from scopewise_inference.benign_logits import BenignLogits
+from scopewise_inference.tasks.colonoscopy.analyser import BenignLogits
 from scopewise_media.frame import resize
 from scopewise_media.phantoms import ColonoscopyPhantom
 from scopewise_media.recording import open_recording

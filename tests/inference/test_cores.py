@@ -8,10 +8,10 @@ from itertools import count, islice
 import pytest
 
 from scopewise import SHIPPED_BUNDLES
-from scopewise_inference.catalogue import open_analyser
-from scopewise_inference.cores import Cores, usable_cores
-from scopewise_inference.effort import Effort, step
+from scopewise_inference.registry import open_analyser
 from scopewise_inference.runtime import Runtime
+from scopewise_inference.runtime.profiling import Profile, step
+from scopewise_inference.runtime.threads import ThreadBudget, usable_cores
 from scopewise_media.phantoms import phantom
 from scopewise_media.recording import open_recording
 from scopewise_schemas.base import Task
@@ -37,12 +37,12 @@ def test_results_keep_their_order_when_a_later_one_ends_first():
     def work(item):
         return second_is_done.wait(30) if item == 0 else second_is_done.set()
 
-    assert list(Cores(2).ahead(work, range(3))) == [(0, True), (1, None), (2, None)]
+    assert list(ThreadBudget(2).ahead(work, range(3))) == [(0, True), (1, None), (2, None)]
 
 
 def test_only_a_few_items_are_read_ahead():
     endless = count()
-    assert len(list(islice(Cores(2).ahead(str, endless), 10))) == 10
+    assert len(list(islice(ThreadBudget(2).ahead(str, endless), 10))) == 10
     assert next(endless) <= 15
 
 
@@ -54,8 +54,8 @@ def test_work_ahead_is_stopped_with_its_exam():
         with step("model"):
             pass
 
-    cores = Cores(2)
-    with Effort(stop).watching(), pytest.raises(InterruptedError):
+    cores = ThreadBudget(2)
+    with Profile(stop).watching(), pytest.raises(InterruptedError):
         list(cores.ahead(work, count()))
     assert may_spread(cores)
 
@@ -66,7 +66,7 @@ def test_failed_work_lets_go_of_its_recording_without_waiting_for_the_collector(
             raise InterruptedError
 
     def analyse(recording):
-        list(Cores(2).ahead(recording.read, [0]))
+        list(ThreadBudget(2).ahead(recording.read, [0]))
 
     released = threading.Event()
     weakref.finalize(recording := Recording(), released.set)
@@ -81,7 +81,7 @@ def test_failed_work_lets_go_of_its_recording_without_waiting_for_the_collector(
 
 
 def test_a_frame_takes_every_core_from_a_recording_but_not_from_another_frame():
-    cores, both = Cores(2), threading.Barrier(2, timeout=30)
+    cores, both = ThreadBudget(2), threading.Barrier(2, timeout=30)
 
     def beside_another():
         both.wait()
@@ -96,7 +96,7 @@ def test_a_frame_takes_every_core_from_a_recording_but_not_from_another_frame():
 
 
 def test_no_more_frames_run_at_once_than_there_are_cores():
-    cores = Cores(2)
+    cores = ThreadBudget(2)
     with ThreadPoolExecutor(16) as pool:
         assert len(set(pool.map(cores.live, [threading.get_ident] * 200))) <= 2
 
@@ -120,7 +120,7 @@ def test_a_stream_gets_one_answer_alone_and_among_others():
     def stream(seed):
         tracker, operation = analyser.start(Options()), phantom(Task.SURGERY, seed)
         pictures = [(operation.picture(second), second) for second in range(3)]
-        return [analyser.cores.live(lambda one=one: tracker.feed(*one)) for one in pictures]
+        return [analyser.threads.live(lambda one=one: tracker.feed(*one)) for one in pictures]
 
     with ThreadPoolExecutor() as pool:
         among_others, *_ = pool.map(stream, range(3))

@@ -6,8 +6,8 @@ import pytest
 
 from scopewise import SHIPPED_BUNDLES
 from scopewise_inference.bundle import Bundle
-from scopewise_inference.cpu_forms import for_cpu
-from scopewise_inference.runtime import CPU, session_options
+from scopewise_inference.runtime.int8 import for_cpu
+from scopewise_inference.runtime.providers import CPU, session_options
 
 STARTER = Bundle.open(SHIPPED_BUNDLES / "surgery-starter")
 

@@ -2,8 +2,12 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from scopewise_inference.colonoscopy import sliding_windows
-from scopewise_inference.episodes import MAX_ILLUSTRATED, EpisodeFinder, Scored
+from scopewise_inference.tasks.colonoscopy.analyser import (
+    MAX_ILLUSTRATED,
+    EpisodeFinder,
+    Scored,
+    sliding_windows,
+)
 from scopewise_media.frame import Box, Frame
 
 

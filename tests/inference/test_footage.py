@@ -5,7 +5,7 @@ from fractions import Fraction
 import av
 import pytest
 
-from scopewise_inference.footage import Survey
+from scopewise_inference.reader import FrameReader
 from scopewise_media.phantoms import ColonoscopyPhantom, SurgeryPhantom
 from scopewise_media.recording import open_recording
 from scopewise_media.stills import encode_png
@@ -61,10 +61,10 @@ def test_stills_of_a_polyp_are_an_episode_of_a_second_each(analyse, tmp_path, co
 @pytest.mark.parametrize(("next_s", "end_s"), [(2.2, 2.2), (2.4, 0.4), (60, 0.4)])
 def test_a_frame_stands_until_the_next_but_not_across_a_hole(tmp_path, next_s, end_s):
     path = timed_film(tmp_path / "a.mkv", {0: POLYP, 0.2: 0 * POLYP, next_s: POLYP})
-    survey = Survey(open_recording([path]), 5, lambda share: None)
+    reader = FrameReader(open_recording([path]), 5, lambda share: None)
 
-    assert [until_s for _, until_s in survey.frames()][:2] == pytest.approx([0.2, end_s])
-    assert spans(survey.unassessed.stretches) == [pytest.approx((0.2, end_s))]
+    assert [until_s for _, until_s in reader.frames()][:2] == pytest.approx([0.2, end_s])
+    assert spans(reader.unassessed.stretches) == [pytest.approx((0.2, end_s))]
 
 
 def test_an_episode_does_not_span_a_hole(analyse, tmp_path):

@@ -4,7 +4,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.signal import find_peaks
 
-from scopewise_inference.hours import biopsy_hours, prominence, sector_weights, upright
+from scopewise_inference.tasks.colposcopy.analyser import (
+    biopsy_hours,
+    prominence,
+    sector_weights,
+    upright,
+)
 from scopewise_media.clock import Dial
 
 shares = st.floats(0, 1)

@@ -6,7 +6,11 @@ import cv2
 import numpy as np
 import pytest
 
-from scopewise_inference.keyframes import check_stage_options, stage_stills, stage_video
+from scopewise_inference.tasks.colposcopy.keyframes import (
+    check_stage_options,
+    stage_stills,
+    stage_video,
+)
 from scopewise_media.frame import Box, Frame, resize
 from scopewise_media.phantoms import ColposcopyPhantom, write_video
 from scopewise_media.recording import open_recording

@@ -181,8 +181,8 @@ def test_a_video_is_refused(examine, tmp_path):
         examine(film(tmp_path / "a.mp4", SurgeryPhantom(1), 1, until_s=2), sides=["left"])
 
 
-def test_the_phantom_model_is_never_the_default(catalogue):
+def test_the_phantom_model_is_never_the_default(registry):
     with pytest.raises(
         InputError, match=r"scopewise train mammography.*named.*mammography-phantom"
     ):
-        catalogue.analyser(Task.MAMMOGRAPHY)
+        registry.analyser(Task.MAMMOGRAPHY)

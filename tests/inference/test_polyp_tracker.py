@@ -2,11 +2,10 @@ import numpy as np
 import pytest
 
 from scopewise import SHIPPED_BUNDLES
-from scopewise_inference.catalogue import open_analyser
-from scopewise_inference.familiarity import UNFAMILIAR_FRAME, Lookout, Subspace
-from scopewise_inference.polyp_timeline import PolypTimeline
-from scopewise_inference.polyp_tracker import PolypTracker, replay
+from scopewise_inference.ood import UNFAMILIAR_FRAME, OodDetector, Subspace
+from scopewise_inference.registry import open_analyser
 from scopewise_inference.runtime import Runtime
+from scopewise_inference.tasks.colonoscopy.live import PolypTracker, join_episodes, replay
 from scopewise_media.phantoms import ColonoscopyPhantom
 from scopewise_media.recording import open_recording
 from scopewise_schemas.options import Options
@@ -45,7 +44,7 @@ def test_the_state_forgets_what_is_older_than_a_window(analyser):
 def test_an_unfamiliar_frame_is_flagged(analyser, monkeypatch):
     channels = analyser.encode(COLON.picture(0)).shape[-1]
     elsewhere = Subspace(np.full((1, channels), 99), np.ones((1, channels)), np.ones((0, channels)))
-    monkeypatch.setattr(analyser, "lookout", Lookout(elsewhere.pack(limit=1)))
+    monkeypatch.setattr(analyser, "lookout", OodDetector(elsewhere.pack(limit=1)))
 
     answer = PolypTracker(analyser, Options()).feed(COLON.picture(0), 0)
 
@@ -53,9 +52,8 @@ def test_an_unfamiliar_frame_is_flagged(analyser, monkeypatch):
 
 
 def test_an_episode_runs_across_skipped_frames_but_not_across_a_hole(analyser):
-    timeline = PolypTimeline(analyser.model, fps=5)
-    for time_s in (0, 1, 9):
-        timeline.add(time_s, FrameScore(time_s=time_s, score=1))
-    timeline.end(9.2)
+    answers = [(time_s, FrameScore(time_s=time_s, score=1)) for time_s in (0, 1, 9)]
 
-    assert [(one.start_s, one.end_s) for one in timeline.episodes] == [(0, 1.2), (9, 9.2)]
+    episodes = join_episodes(analyser.model, 5, answers)["episodes"]
+
+    assert [(one.start_s, one.end_s) for one in episodes] == [(0, 1.2), (9, 9.2)]

@@ -12,9 +12,9 @@ TRUTH = SurgeryPhantom(11)
 
 
 @pytest.fixture
-def track(catalogue):
+def track(registry):
     def run(frames, **options):
-        tracker = catalogue.analyser(Task.SURGERY, "surgery-phantom").start(Options(**options))
+        tracker = registry.analyser(Task.SURGERY, "surgery-phantom").start(Options(**options))
         return [tracker.feed(picture, time_s) for time_s, picture in frames]
 
     return run
@@ -74,10 +74,10 @@ def test_the_papers_step_counts_agree_on_a_clear_frame(steps, track):
     assert track(frames(range(3)), steps=steps)[-1].phase == TRUTH.phase(2)
 
 
-def test_a_large_upload_gets_the_answers_of_its_pictures_in_a_stream(catalogue, tmp_path):
+def test_a_large_upload_gets_the_answers_of_its_pictures_in_a_stream(registry, tmp_path):
     path = film(tmp_path / "a.mp4", TRUTH, 1, lambda picture, _: resize(picture, 1280, 960), 3)
     analyser, recording = (
-        catalogue.analyser(Task.SURGERY, "surgery-phantom"),
+        registry.analyser(Task.SURGERY, "surgery-phantom"),
         open_recording([path]),
     )
     tracker = analyser.start(Options())

@@ -6,9 +6,9 @@ import pytest
 from scopewise import SHIPPED_BUNDLES
 from scopewise_inference.analyser import describe
 from scopewise_inference.bundle import Bundle
-from scopewise_inference.catalogue import bundle_folders
 from scopewise_inference.ddim import as_one_step
-from scopewise_inference.runtime import CUDA, TENSORRT, Runtime, tensorrt_options
+from scopewise_inference.registry import bundle_folders
+from scopewise_inference.runtime.providers import CUDA, TENSORRT, Runtime, tensorrt_options
 from tests.tensorrt import objections, objections_to
 
 STARTER = Bundle.open(SHIPPED_BUNDLES / "surgery-starter")

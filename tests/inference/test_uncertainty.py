@@ -4,7 +4,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from scopewise_inference.uncertainty import end_probabilities, paired_p_value, summarise
+from scopewise_inference.tasks.surgery.uncertainty import (
+    end_probabilities,
+    paired_p_value,
+    summarise,
+)
 from scopewise_schemas.manifest import SurgeryConfig
 
 CONFIG = SurgeryConfig(

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from scopewise_media.field import find_field
+from scopewise_media.fov_detection import find_field
 from scopewise_media.frame import Box
 from scopewise_media.phantoms import phantom
 from scopewise_schemas.base import Task

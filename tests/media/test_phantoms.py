@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from scopewise_media.clock import Dial
+from scopewise_media.fov import FovCropper
 from scopewise_media.phantoms import (
     PHASES,
     ColonoscopyPhantom,
@@ -15,7 +16,6 @@ from scopewise_media.phantoms import (
     write_video,
 )
 from scopewise_media.quality import sharpness
-from scopewise_media.viewfinder import Viewfinder
 from scopewise_schemas.base import Stage, Task
 from scopewise_schemas.errors import InputError
 from scopewise_schemas.results import Episode, Segment
@@ -40,11 +40,11 @@ def test_a_picture_depends_on_seed_and_time_alone(task):
 @pytest.mark.parametrize("task", TASKS)
 @pytest.mark.parametrize("seed", range(3))
 def test_phantoms_can_be_assessed(task, seed):
-    recording, viewfinder = phantom(task, seed), Viewfinder()
+    recording, cropper = phantom(task, seed), FovCropper()
     times_s = np.linspace(0, recording.duration_s, 12)
     if task is Task.COLPOSCOPY:
         times_s = np.ravel(list(recording.stages.values()))
-    assert {viewfinder.look(recording.picture(t), t).fault for t in times_s} == {None}
+    assert {cropper.crop(recording.picture(t), t).fault for t in times_s} == {None}
 
 
 def test_a_mammography_video_and_negative_seeds_are_refused():

@@ -2,9 +2,9 @@ import cv2
 import numpy as np
 import pytest
 
+from scopewise_media.fov import FovCropper
 from scopewise_media.phantoms import phantom
 from scopewise_media.quality import sharpness
-from scopewise_media.viewfinder import Viewfinder
 from scopewise_schemas.base import Task
 from tests.media import scenes
 from tests.media.scenes import HEIGHT, WIDTH, flat, framed, noisy, scaled, tissue, with_panel
@@ -24,7 +24,7 @@ def dyed(picture):
 
 
 def fault_of(picture):
-    return Viewfinder().look(picture, 0).fault
+    return FovCropper().crop(picture, 0).fault
 
 
 UNUSABLE = {

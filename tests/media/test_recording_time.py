@@ -8,8 +8,7 @@ from av.stream import Disposition
 from hypothesis import given
 from hypothesis import strategies as st
 
-from scopewise_media.decoding.sampling import Sampling
-from scopewise_media.decoding.shots import Shot
+from scopewise_media.decoding.sampling import Sampling, Shot
 from scopewise_media.frame import resize
 from scopewise_schemas.errors import InputError
 from tests.media.recordings import add_video, mux_video, number_of, read, scene, shows, write_video

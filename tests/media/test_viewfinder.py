@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from scopewise_media.fov import LASTING_S, FovCropper
 from scopewise_media.frame import Box
-from scopewise_media.viewfinder import LASTING_S, Viewfinder
 from tests.media import scenes
 from tests.media.scenes import FIELD, WIDTH, flat, framed, gap, scaled, tissue, with_panel
 
@@ -22,19 +22,19 @@ def half_lit():
 
 
 def boxes(pictures, fps=1):
-    viewfinder = Viewfinder()
-    return [viewfinder.look(picture, index / fps).box for index, picture in enumerate(pictures)]
+    cropper = FovCropper()
+    return [cropper.crop(picture, index / fps).box for index, picture in enumerate(pictures)]
 
 
 def test_the_first_frame_is_cropped():
-    frame = Viewfinder().look(lit(), 3.5)
+    frame = FovCropper().crop(lit(), 3.5)
     assert (frame.time_s, frame.fault) == (3.5, None)
     assert gap(frame.box, FIELD) <= 4
     assert np.array_equal(frame.picture, frame.box.crop(lit()))
 
 
 def test_the_crop_holds_through_a_long_dark_stretch():
-    assert Viewfinder().look(half_lit(), 0).fault is None
+    assert FovCropper().crop(half_lit(), 0).fault is None
     assert len(set(boxes([lit()] + [half_lit()] * 3 * LASTING_S + [lit()]))) == 1
 
 
@@ -50,26 +50,26 @@ def test_the_crop_grows_as_soon_as_more_lights_up():
 
 @pytest.mark.parametrize("picture", [flat(0), scenes.snow(3), scenes.menu(90), scenes.room()])
 def test_unusable_frames_change_nothing(picture):
-    viewfinder = Viewfinder()
-    assert viewfinder.look(picture, 0).fault
-    assert viewfinder == Viewfinder()
-    box = viewfinder.look(lit(), 1).box
-    before = viewfinder.framing
+    cropper = FovCropper()
+    assert cropper.crop(picture, 0).fault
+    assert cropper == FovCropper()
+    box = cropper.crop(lit(), 1).box
+    before = cropper.framing
     for time_s in (2, 30, 60, 90):
-        frame = viewfinder.look(picture, time_s)
+        frame = cropper.crop(picture, time_s)
         assert frame.fault
         assert frame.box == box
-    assert viewfinder.framing == before
+    assert cropper.framing == before
 
 
 def test_without_adapt_the_crop_stays():
-    viewfinder = Viewfinder()
-    assert gap(viewfinder.look(lit(), 0, adapt=False).box, FIELD) <= 4
-    assert viewfinder == Viewfinder()
-    box = viewfinder.look(framed(box=SMALLER), 0).box
-    before = viewfinder.framing
-    assert viewfinder.look(lit(), 0.5, adapt=False).box == box
-    assert viewfinder.framing == before
+    cropper = FovCropper()
+    assert gap(cropper.crop(lit(), 0, adapt=False).box, FIELD) <= 4
+    assert cropper == FovCropper()
+    box = cropper.crop(framed(box=SMALLER), 0).box
+    before = cropper.framing
+    assert cropper.crop(lit(), 0.5, adapt=False).box == box
+    assert cropper.framing == before
 
 
 @pytest.mark.parametrize("fps", [1, 3])
@@ -95,9 +95,9 @@ def test_a_new_aspect_ratio_starts_afresh():
 
 
 def test_a_viewfinder_resumes_from_its_framing():
-    viewfinder = Viewfinder()
-    box = viewfinder.look(lit(), 0).box
-    assert Viewfinder(viewfinder.framing).look(half_lit(), 1).box == box
+    cropper = FovCropper()
+    box = cropper.crop(lit(), 0).box
+    assert FovCropper(cropper.framing).crop(half_lit(), 1).box == box
 
 
 SIZES = st.sampled_from([1, 2, 9, 50, 257, 2000])
@@ -106,8 +106,8 @@ SIZES = st.sampled_from([1, 2, 9, 50, 257, 2000])
 @settings(derandomize=True, deadline=None, max_examples=40)
 @given(st.lists(st.tuples(SIZES, SIZES), min_size=1, max_size=3))
 def test_any_size_of_picture_gives_a_box_inside_it(sizes):
-    viewfinder = Viewfinder()
+    cropper = FovCropper()
     for time_s, (width, height) in enumerate(sizes):
-        box = viewfinder.look(cv2.resize(lit(), (width, height)), time_s).box
+        box = cropper.crop(cv2.resize(lit(), (width, height)), time_s).box
         assert 0 <= box.left < box.right <= width
         assert 0 <= box.top < box.bottom <= height

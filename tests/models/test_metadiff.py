@@ -4,9 +4,15 @@ from torch import nn
 
 from scopewise_models.adapter import AdapterConfig
 from scopewise_models.metadiff.denoiser import DenoiserConfig, LabelDenoiser
-from scopewise_models.metadiff.encoders import PooledEncoder, ProbeEncoder
 from scopewise_models.metadiff.meta import WeightNet, look_ahead_loss
-from scopewise_models.metadiff.network import UNLABELLED, MetaDiff, MetaDiffConfig, Window
+from scopewise_models.metadiff.network import (
+    UNLABELLED,
+    MetaDiff,
+    MetaDiffConfig,
+    PooledEncoder,
+    ProbeEncoder,
+    Window,
+)
 
 PHASES, CHANNELS, TOKENS = 3, 5, 17
 CONFIG = MetaDiffConfig(6, 2, DenoiserConfig(width=8))

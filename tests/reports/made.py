@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import numpy as np
 
-from scopewise_inference.timeline import Timeline
+from scopewise_inference.tasks.surgery.analyser import Timeline
 from scopewise_media.stills import encode_png
 from scopewise_schemas import results
 from scopewise_schemas.base import Side

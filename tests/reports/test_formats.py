@@ -166,7 +166,7 @@ def test_two_exams_share_no_uid():
 
 def test_every_code_is_the_standards_or_documented():
     concepts = [value for value in vars(codes).values() if isinstance(value, codes.Concept)]
-    manual = (Path(__file__).parents[2] / "docs" / "reports.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[2] / "docs" / "api.md").read_text(encoding="utf-8")
 
     for concept in (*concepts, *codes.SIDES.values(), *codes.ANALYSES.values()):
         if concept.scheme == "SCT":

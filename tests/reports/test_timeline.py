@@ -1,11 +1,15 @@
 import numpy as np
 
-from scopewise_media.charts import draw_timeline
+from scopewise_inference.tasks import TASKS
 from scopewise_schemas.results import Episode, FrameScore, Input
 from tests.reports import made
 
 BLUE = (0, 114, 178)
 PLOT = slice(380, 1550)
+
+
+def draw_timeline(result):
+    return TASKS[result.task].analyser.draw_timeline(result)
 
 
 def blue_at(picture, row):

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from scopewise_media.recording import open_recording
-from scopewise_service.exams.previews import INDEX_FILE, PreviewedFootage
+from scopewise_service.exams.previews import INDEX_FILE, PreviewWriter
 from tests.service.harness import eventually, frame, serving
 
 
@@ -30,7 +30,7 @@ def test_previews_are_the_frames_that_the_model_saw(api, exam, tmp_path):
 
 @pytest.mark.parametrize(("most", "kept"), [(0, range(1)), (10, range(8, 11))])
 def test_a_long_recording_has_a_bounded_number_of_previews(videos, tmp_path, most, kept):
-    footage = PreviewedFootage(open_recording([videos["colposcopy"]]), tmp_path, most)
+    footage = PreviewWriter(open_recording([videos["colposcopy"]]), tmp_path, most)
     frames = [frame for _ in range(2) for frame in footage.frames(1)]
     footage.write_index()
 

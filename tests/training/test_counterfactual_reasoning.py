@@ -12,8 +12,8 @@ import torch
 from onnx import numpy_helper
 
 from scopewise_inference.bundle import Bundle
-from scopewise_inference.catalogue import open_analyser
 from scopewise_inference.ddim import keyed_noise
+from scopewise_inference.registry import open_analyser
 from scopewise_inference.runtime import Runtime
 from scopewise_media.recording import open_recording
 from scopewise_media.stills import encode_png

@@ -12,16 +12,16 @@ from torch import nn
 from scopewise import SHIPPED_BUNDLES
 from scopewise_inference.analyser import model_input
 from scopewise_inference.bundle import Bundle
-from scopewise_inference.catalogue import open_analyser
-from scopewise_inference.cores import Cores
-from scopewise_inference.cpu_forms import for_cpu
 from scopewise_inference.ddim import Sampler, keyed_noise
+from scopewise_inference.registry import open_analyser
 from scopewise_inference.runtime import Runtime
-from scopewise_inference.sessions import Session
-from scopewise_inference.uncertainty import summarise
+from scopewise_inference.runtime.int8 import for_cpu
+from scopewise_inference.runtime.sessions import Session
+from scopewise_inference.runtime.threads import ThreadBudget
+from scopewise_inference.tasks.surgery.uncertainty import summarise
 from scopewise_media.recording import open_recording
+from scopewise_models.backbones import PatchTrunk
 from scopewise_models.metadiff.denoiser import DenoiserConfig, LabelDenoiser
-from scopewise_models.trunks import PatchTrunk
 from scopewise_schemas.errors import InputError
 from scopewise_schemas.options import Options
 from scopewise_training import export as exporting
@@ -91,7 +91,9 @@ def test_int8_storage_is_exact_for_rounded_weights():
     assert stored < 0.3 * layer.weight.nbytes
     options = onnxruntime.SessionOptions()
     options.add_session_config_entry("session.disable_quant_qdq", "1")
-    session = Session(onnxruntime.InferenceSession(model.SerializeToString(), options), Cores(1))
+    session = Session(
+        onnxruntime.InferenceSession(model.SerializeToString(), options), ThreadBudget(1)
+    )
     assert graphs.compare("test", spec, session) < 1e-5
 
 

@@ -5,13 +5,18 @@ import pytest
 import torch
 from torch import nn
 
-from scopewise_inference.catalogue import open_analyser
+from scopewise_inference.registry import open_analyser
 from scopewise_inference.runtime import Runtime
-from scopewise_inference.uncertainty import sharpened
+from scopewise_inference.tasks.surgery.uncertainty import sharpened
 from scopewise_models.adapter import AdapterConfig
-from scopewise_models.metadiff.encoders import DISSENT, ProbeEncoder
-from scopewise_models.metadiff.network import UNLABELLED, MetaDiff, MetaDiffConfig
-from scopewise_models.trunks import PatchTrunk
+from scopewise_models.backbones import PatchTrunk
+from scopewise_models.metadiff.network import (
+    DISSENT,
+    UNLABELLED,
+    MetaDiff,
+    MetaDiffConfig,
+    ProbeEncoder,
+)
 from scopewise_schemas.options import Options
 from scopewise_training.datasets.cases import BACKGROUND, Dataset
 from scopewise_training.export import export

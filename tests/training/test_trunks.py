@@ -2,7 +2,7 @@ import pytest
 import timm
 import torch
 
-from scopewise_models.trunks import IMAGENET, TimmTrunk
+from scopewise_models.backbones import IMAGENET, TimmTrunk
 from scopewise_schemas.base import Task
 from scopewise_training.experiments.tables import ABLATIONS
 from scopewise_training.plan import make_plan

@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 from timm.layers.pos_embed import resample_abs_pos_embed
 from torch import Tensor, nn
 
-from scopewise_models.trunks import IMAGENET, TwoDepthTrunk
+from scopewise_models.backbones import IMAGENET, TwoDepthTrunk
 
 SOURCE = "facebook/dinov2-small"
 MIDDLE_BLOCK = 7

@@ -11,10 +11,10 @@ import torch
 from torch import nn
 
 from scopewise_inference.bundle import Bundle, BundleError
-from scopewise_inference.catalogue import open_analyser
+from scopewise_inference.registry import open_analyser
 from scopewise_inference.runtime import Runtime
+from scopewise_models.backbones import Trunk
 from scopewise_models.diffusion import BETA_END, BETA_START, TRAIN_STEPS
-from scopewise_models.trunks import Trunk
 from scopewise_schemas.base import Schema
 from scopewise_schemas.errors import InputError
 from scopewise_schemas.manifest import (

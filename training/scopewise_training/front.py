@@ -9,10 +9,10 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from scopewise_inference.clips import spread
-from scopewise_inference.familiarity import signatures
+from scopewise_inference.ood import signatures
+from scopewise_inference.reader import spread
 from scopewise_inference.runtime import Runtime
-from scopewise_inference.sessions import Floats, Session
+from scopewise_inference.runtime.sessions import Floats, Session
 from scopewise_media.frame import Picture, resize
 from scopewise_models.adapter import Projection
 from scopewise_training.graphs import serialise

@@ -14,7 +14,7 @@ import torch
 from onnx import numpy_helper
 from torch import Tensor, nn
 
-from scopewise_inference.sessions import Session
+from scopewise_inference.runtime.sessions import Session
 from scopewise_schemas.errors import InputError
 from scopewise_schemas.manifest import Graph, ShapeRange
 

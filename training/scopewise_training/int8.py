@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from scopewise_inference.catalogue import open_analyser
+from scopewise_inference.registry import open_analyser
 from scopewise_inference.runtime import Runtime
 from scopewise_schemas.base import Task
 from scopewise_schemas.errors import InputError

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from pydantic import ValidationError
 
-from scopewise_models.trunks import Trunk
+from scopewise_models.backbones import Trunk
 from scopewise_schemas.errors import InputError, explain
 from scopewise_schemas.manifest import Familiarity, TaskConfig
 from scopewise_training.datasets.cases import Case, Dataset

@@ -5,13 +5,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from scopewise_models.inflation import inflated, without_time_stride
-from scopewise_models.trunks import (
+from scopewise_models.backbones import (
     PatchTrunk,
     TimmTrunk,
     Trunk,
     TwoDepthTrunk,
     VideoTrunk,
+    inflated,
+    without_time_stride,
 )
 from scopewise_schemas.errors import InputError
 from scopewise_training.graphs import Extent, GraphSpec, int8_grid

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from benchmarks.speed.pipelines import Eager, Graphs, least_decoded
-from scopewise_inference.cores import keep_libraries_to_one_thread
-from scopewise_inference.uncertainty import summarise
+from scopewise_inference.runtime.threads import keep_libraries_to_one_thread
+from scopewise_inference.tasks.surgery.uncertainty import summarise
 
 SETTINGS = "PEER_SETTINGS"
 LARGEST_BATCH, WAIT_S = 4, 0.005

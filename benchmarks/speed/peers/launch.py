@@ -21,7 +21,7 @@ from benchmarks.speed.load import Ask, Opener
 from benchmarks.speed.material import live_frames
 from benchmarks.speed.peers.job import SETTINGS
 from benchmarks.speed.setup import Setup
-from scopewise_inference.cores import usable_cores
+from scopewise_inference.runtime.threads import usable_cores
 
 _HERE = "benchmarks.speed.peers"
 PEERS = {

@@ -10,7 +10,7 @@ from typing import BinaryIO
 import av
 from av.container import Container, InputContainer
 
-from scopewise_media.decoding import framing
+from scopewise_media.decoding import truncation
 from scopewise_media.decoding.spans import read_at
 from scopewise_schemas.errors import InputError
 
@@ -37,34 +37,39 @@ class Format:
 _BARE = Format(has_times=False, slack_s=None)
 
 FORMATS = {
-    "mov": Format(framing.mp4_is_cut, slack_s=math.inf),
+    "mov": Format(truncation.mp4_is_cut, slack_s=math.inf),
     "matroska": Format(
-        framing.matroska_is_cut,
-        framing.matroska_start_is_lost,
+        truncation.matroska_is_cut,
+        truncation.matroska_start_is_lost,
         duration_covers_sound=True,
         slack_bytes=256,
     ),
     "avi": Format(
-        framing.avi_is_cut, framing.avi_start_is_lost, times_in_decoding_order=True, slack_bytes=256
+        truncation.avi_is_cut,
+        truncation.avi_start_is_lost,
+        times_in_decoding_order=True,
+        slack_bytes=256,
     ),
     "asf": Format(
-        framing.asf_is_cut,
+        truncation.asf_is_cut,
         duration_covers_sound=True,
         times_in_decoding_order=True,
         slack_bytes=-math.inf,  # FFmpeg's positions can't show a skip here, so always look.
-        is_broken=framing.asf_is_broken,
+        is_broken=truncation.asf_is_broken,
     ),
-    "flv": Format(framing.flv_is_cut, duration_covers_sound=True, slack_bytes=256),
+    "flv": Format(truncation.flv_is_cut, duration_covers_sound=True, slack_bytes=256),
     "mxf": Format(times_in_decoding_order=True, slack_s=0.02, slack_bytes=4096),
     "dv": Format(slack_s=None),
     "mpegts": Format(
-        framing.transport_stream_is_cut,
+        truncation.transport_stream_is_cut,
         is_stream=True,
         slack_s=None,
         slack_bytes=1024,
-        is_broken=framing.transport_stream_is_broken,
+        is_broken=truncation.transport_stream_is_broken,
     ),
-    "mpeg": Format(framing.program_stream_is_cut, is_stream=True, slack_s=None, slack_bytes=4096),
+    "mpeg": Format(
+        truncation.program_stream_is_cut, is_stream=True, slack_s=None, slack_bytes=4096
+    ),
     "h264": _BARE,
     "hevc": _BARE,
     "mpegvideo": _BARE,
@@ -130,7 +135,9 @@ def why_unreadable(file: BinaryIO) -> str:
     head = read_at(file, 0, 1024)
     if head[4:8] in (b"ftyp", b"mdat", b"wide"):
         size = file.seek(0, io.SEEK_END)
-        if not any(kind == b"moov" and end <= size for kind, end in framing.mp4_boxes(file, size)):
+        if not any(
+            kind == b"moov" and end <= size for kind, end in truncation.mp4_boxes(file, size)
+        ):
             return (
                 "The recording was not closed properly, or its copy was cut short: its index "
                 "(moov) is missing. Copy or export it again, or repair it with untrunc."

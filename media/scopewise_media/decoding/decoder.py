@@ -1,13 +1,20 @@
-"""Packets to frames, under a cap on their size, leaving out all that damage has touched."""
+"""Chooses a file's video stream and decodes it, leaving out all that damage has touched."""
 
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import Any, BinaryIO
 
 import av
+from av.container import InputContainer
+from av.stream import Disposition
 from av.video.codeccontext import VideoCodecContext
 
 from scopewise_media import limits
-from scopewise_media.decoding.shots import Loss
+from scopewise_media.decoding.containers import EXPORT_AGAIN, format_of, why_unreadable
+from scopewise_media.decoding.sampling import FrameLoss
+from scopewise_schemas.errors import InputError, LimitError
 
 
 def confine(codec: VideoCodecContext, max_pixels: int) -> None:
@@ -24,8 +31,8 @@ def is_oversized(codec: VideoCodecContext, error: av.FFmpegError) -> bool:
 
 
 def intact_frames(
-    codec: VideoCodecContext, packets: Iterable["av.Packet[av.VideoStream] | Loss"]
-) -> Iterator[av.VideoFrame | Loss]:
+    codec: VideoCodecContext, packets: Iterable["av.Packet[av.VideoStream] | FrameLoss"]
+) -> Iterator[av.VideoFrame | FrameLoss]:
     """Frames are predicted from one another, so damage lasts until the next keyframe.
 
     The frame before a loss goes too: damage often starts inside it, and few decoders notice.
@@ -33,9 +40,9 @@ def intact_frames(
     held: av.VideoFrame | None = None
     broken = False
     for frame in _decode(codec, packets):
-        if isinstance(frame, Loss) or frame.is_corrupt:
+        if isinstance(frame, FrameLoss) or frame.is_corrupt:
             held, broken = None, True
-            yield Loss()
+            yield FrameLoss()
         elif frame.key_frame or not broken:
             limits.check_pixels(frame.width, frame.height, limits.MAX_PIXELS)
             if held:
@@ -46,12 +53,12 @@ def intact_frames(
 
 
 def _decode(
-    codec: VideoCodecContext, packets: Iterable["av.Packet[av.VideoStream] | Loss"]
-) -> Iterator[av.VideoFrame | Loss]:
+    codec: VideoCodecContext, packets: Iterable["av.Packet[av.VideoStream] | FrameLoss"]
+) -> Iterator[av.VideoFrame | FrameLoss]:
     confine(codec, limits.MAX_PIXELS)
     waiting = was_oversized = False
     for packet in chain(packets, [None]):  # None draws out the last frames.
-        if not isinstance(packet, Loss):
+        if not isinstance(packet, FrameLoss):
             if waiting and not (packet and packet.is_keyframe):
                 continue
             try:
@@ -65,6 +72,80 @@ def _decode(
                 was_oversized = is_oversized(codec, error)
         codec.flush_buffers()
         waiting = True
-        yield Loss()
+        yield FrameLoss()
     if was_oversized:
         raise limits.too_many_pixels(limits.MAX_PIXELS)
+
+
+_ARTWORK = Disposition.attached_pic | Disposition.timed_thumbnails
+_SURVEY_PACKETS = 200
+_MOST_STREAMS = 8
+
+
+@dataclass
+class Candidate:
+    """A video stream, and what its opening packets show."""
+
+    stream: av.VideoStream
+    packets: int = 0
+    start: int | None = None
+    """The earliest time shown, in ticks."""
+    has_decoded: bool = False
+    """Only then are the size and the rate in its codec context sure."""
+
+    def observe(self, packet: "av.Packet[Any]") -> None:
+        self.packets += packet.size > 0
+        in_decoding_order = format_of(self.stream.container).times_in_decoding_order
+        stamp = packet.dts if in_decoding_order else packet.pts
+        if stamp is not None and not packet.is_discard:
+            self.start = stamp if self.start is None else min(self.start, stamp)
+        self.has_decoded = self.has_decoded or _decodes(packet)
+
+    def rank(self) -> tuple[bool, int, bool]:
+        frames = self.stream.frames or self.packets
+        is_default = bool(self.stream.disposition & Disposition.default)
+        return frames > 1, self.stream.width * self.stream.height * frames, is_default
+
+
+def choose_stream(container: InputContainer, file: BinaryIO) -> Candidate:
+    """The stream that shows the most: its pixels times its frames."""
+    videos = _videos(container, file)
+    for stream in videos:
+        limits.check_pixels(stream.width, stream.height, limits.MAX_PIXELS)
+        confine(stream.codec_context, limits.MAX_PIXELS)
+    candidates = {stream.index: Candidate(stream) for stream in videos}
+    with suppress(av.FFmpegError):  # Damage is reported when the frames are read.
+        for packet in islice(container.demux(videos), _SURVEY_PACKETS):
+            candidates[packet.stream_index].observe(packet)
+            if len(videos) == 1 and candidates[packet.stream_index].has_decoded:
+                break
+    return max(candidates.values(), key=Candidate.rank)
+
+
+def _videos(container: InputContainer, file: BinaryIO) -> list[av.VideoStream]:
+    videos = [stream for stream in container.streams.video if not stream.disposition & _ARTWORK]
+    if not videos and container.streams.audio:
+        raise InputError("The file holds sound but no video. Export it again with its video.")
+    if not videos:
+        raise InputError(why_unreadable(file))
+    # The stubs don't say so, but a stream with no decoder has no codec context.
+    videos = [stream for stream in videos if getattr(stream, "codec_context", None)]
+    if not videos:
+        raise InputError(f"The video's codec is not supported. {EXPORT_AGAIN}")
+    if len(videos) > _MOST_STREAMS:
+        raise LimitError(
+            f"The file has more than {_MOST_STREAMS} videos. Export the scope's alone."
+        )
+    return videos
+
+
+def _decodes(packet: "av.Packet[av.VideoStream]") -> bool:
+    codec = packet.stream.codec_context
+    try:
+        frames = codec.decode(packet)
+    except av.FFmpegError as error:
+        if is_oversized(codec, error):
+            raise limits.too_many_pixels(limits.MAX_PIXELS) from None
+        return False
+    limits.check_pixels(codec.width, codec.height, limits.MAX_PIXELS)
+    return bool(frames)

@@ -3,11 +3,12 @@
 import logging
 import math
 import re
+import struct
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import BinaryIO
 
@@ -16,9 +17,8 @@ from pydicom.filereader import read_dataset
 
 from scopewise_media import limits
 from scopewise_media.decoding import dicom_pixels
-from scopewise_media.decoding.dicom_frames import encapsulated_frames, fragments
-from scopewise_media.decoding.geometry import square_pixels
-from scopewise_media.decoding.shots import DamageError, Footage, Loss, Shot
+from scopewise_media.decoding.conversion import square_pixels
+from scopewise_media.decoding.sampling import DamageError, FrameLoss, LazyFrame, VideoSource
 from scopewise_media.decoding.spans import Span, open_spans, read_at
 from scopewise_media.decoding.video import Video
 from scopewise_media.frame import Picture
@@ -64,7 +64,7 @@ class Dicom:
         if not (self._is_video or dicom_pixels.can_decode(self._syntax)):
             raise InputError(f"The DICOM file's compression is not supported. {_EXPORT_AGAIN}")
 
-    def footage(self) -> Footage:
+    def footage(self) -> VideoSource:
         if not self._is_video:
             limits.check_duration(self.duration_s or 0)
             return self
@@ -78,12 +78,14 @@ class Dicom:
             is_cut=not is_whole,
         )
 
-    def shots(self, slot_of: Callable[[float], int]) -> Iterator[Shot | Loss]:
+    def shots(self, slot_of: Callable[[float], int]) -> Iterator[LazyFrame | FrameLoss]:
         count = 0
         for count, spans in enumerate(self._frames(), 1):
-            yield Shot(self._time_s(count - 1), self._time_s(count), partial(self._develop, spans))
+            yield LazyFrame(
+                self._time_s(count - 1), self._time_s(count), partial(self._develop, spans)
+            )
         if count < self._count:
-            yield Loss(self.duration_s)
+            yield FrameLoss(self.duration_s)
 
     def picture(self) -> Picture:
         return self._develop(next(self._frames(), []))
@@ -182,3 +184,51 @@ def _pixel_aspect(header: Dataset) -> float | None:
             height, width = header[keyword].value
             return float(width / height)
     return None
+
+
+_ITEM, _DELIMITER = b"\xfe\xff\x00\xe0", b"\xfe\xff\xdd\xe0"
+_ITEM_HEADER = 8
+_FRAME_STARTS = (b"\xff\xd8\xff", b"\xff\x4f\xff\x51", b"\0\0\0\x0cjP  ")
+"""JPEG and JPEG-LS, a JPEG 2000 code stream, a JP2 file."""
+
+
+def fragments(file: BinaryIO, start: int, end: int) -> tuple[list[Span], bool]:
+    """The items from `start` on, and whether they run unbroken up to the delimiter."""
+    spans = list(_items(file, start, end))
+    return spans, bool(spans) and read_at(file, sum(spans[-1]), 4) == _DELIMITER
+
+
+def encapsulated_frames(file: BinaryIO, start: int, end: int, count: int) -> Iterator[list[Span]]:
+    """Each frame's fragments. With a table of offsets, frames after damage are found too."""
+    table = next(_items(file, start, end), None)
+    if table is None:
+        return
+    first = table.start + table.size
+    if count == 1:
+        yield list(_items(file, first, end))
+    elif table.size == 4 * count:
+        offsets = struct.unpack(f"<{count}I", read_at(file, *table))
+        for offset, following in pairwise((*offsets, end)):
+            yield list(_items(file, first + offset, min(end, first + following)))
+    else:
+        yield from _group(file, list(_items(file, first, end)), count)
+
+
+def _items(file: BinaryIO, position: int, end: int) -> Iterator[Span]:
+    while position + _ITEM_HEADER <= end:
+        tag, size = struct.unpack("<4sI", read_at(file, position, _ITEM_HEADER))
+        if tag != _ITEM:
+            return
+        position += _ITEM_HEADER
+        yield Span(position, min(size, end - position))
+        position += size
+
+
+def _group(file: BinaryIO, spans: list[Span], count: int) -> Iterator[list[Span]]:
+    starts = list(range(len(spans)))
+    if len(spans) != count:
+        # RLE has no mark at a frame's start, but always one fragment for each frame.
+        marked = [i for i in starts if read_at(file, spans[i].start, 8).startswith(_FRAME_STARTS)]
+        starts = marked or starts
+    for first, following in pairwise([*starts, len(spans)][: count + 1]):
+        yield spans[first:following]

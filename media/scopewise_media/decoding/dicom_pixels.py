@@ -21,7 +21,7 @@ from pydicom.pixels import (
 )
 from scipy.special import expit
 
-from scopewise_media.decoding.colour import to_eight_bits, to_rgb
+from scopewise_media.decoding.conversion import to_eight_bits, to_rgb
 from scopewise_media.decoding.decoder import confine
 from scopewise_media.frame import Picture
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from scopewise_media import limits
 from scopewise_media.decoding.dicom import Dicom, is_dicom
 from scopewise_media.decoding.images import decode_image, image_format, open_image
-from scopewise_media.decoding.shots import Footage
+from scopewise_media.decoding.sampling import VideoSource
 from scopewise_media.decoding.spans import Span
 from scopewise_media.decoding.video import Video
 from scopewise_media.frame import Picture
@@ -24,7 +24,7 @@ class Still(NamedTuple):
     """The patient's side, if the file states one."""
 
 
-def open_file(path: Path) -> Still | Footage:
+def open_file(path: Path) -> Still | VideoSource:
     """Checks the header against the limits."""
     try:
         if not path.is_file():
@@ -34,7 +34,7 @@ def open_file(path: Path) -> Still | Footage:
         raise InputError(f"The file can't be read: {error.strerror}. Check its path.") from None
 
 
-def _open(path: Path, size: int) -> Still | Footage:
+def _open(path: Path, size: int) -> Still | VideoSource:
     if size == 0:
         raise InputError("The file is empty. Copy or export it again.")
     limits.check_bytes(size, limits.MAX_BYTES)

@@ -13,9 +13,14 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageCms, ImageFile
 
 from scopewise_media import limits
-from scopewise_media.decoding.colour import to_eight_bits, to_rgb
-from scopewise_media.decoding.geometry import EXIF_TURNS, UPRIGHT, turn_upright
-from scopewise_media.decoding.shots import DamageError
+from scopewise_media.decoding.conversion import (
+    EXIF_TURNS,
+    UPRIGHT,
+    to_eight_bits,
+    to_rgb,
+    turn_upright,
+)
+from scopewise_media.decoding.sampling import DamageError
 from scopewise_media.decoding.spans import read_at
 from scopewise_media.frame import Picture
 from scopewise_schemas.errors import InputError

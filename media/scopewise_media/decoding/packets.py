@@ -2,15 +2,16 @@
 
 from bisect import bisect_left
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, repeat
 from typing import BinaryIO, TypeAlias
 
 import av
 from av.container import InputContainer
+from av.video.codeccontext import VideoCodecContext
 
 from scopewise_media.decoding.containers import demuxer_of, format_of
-from scopewise_media.decoding.shots import Loss
+from scopewise_media.decoding.sampling import FrameLoss
 
 Packet: TypeAlias = "av.Packet[av.VideoStream]"
 
@@ -44,7 +45,7 @@ class Packets:
         self.reached_s = 0.0
         """The end so far of the streams that the stated duration covers."""
 
-    def __iter__(self) -> Iterator["Packet | Loss"]:
+    def __iter__(self) -> Iterator["Packet | FrameLoss"]:
         ahead: deque[tuple[Packet, bool]] = deque()
         for arrival in chain(self._video_packets(), repeat(None, _LOOKAHEAD)):
             if arrival:
@@ -54,8 +55,8 @@ class Packets:
                 # Joining two whole transport streams also leaves the mark, before a keyframe.
                 joint = self._format.is_stream and any(later.is_keyframe for later, _ in ahead)
                 if self._retime(packet, after_skip):
-                    yield Loss()
-                yield Loss() if packet.is_corrupt and not joint else packet
+                    yield FrameLoss()
+                yield FrameLoss() if packet.is_corrupt and not joint else packet
 
     def _video_packets(self) -> Iterator[tuple[Packet, bool]]:
         """Each packet, and whether FFmpeg skipped bytes before it that may have held frames."""
@@ -131,3 +132,33 @@ class Packets:
         behind = max(0, entries[place].timestamp - stamp - self._shift)
         self._shift += behind
         return behind > 0
+
+
+_CODECS = {"h264"}
+"""In HEVC, a frame that is marked as no reference may still be one for a higher temporal layer."""
+_MOST_REORDERED = 16
+
+
+def skipping(
+    codec: VideoCodecContext,
+    packets: Iterable["Packet | FrameLoss"],
+    share_a_slot: Callable[[int, int], bool],
+) -> Iterator["Packet | FrameLoss"]:
+    """Passes every packet on. Before each, it tells the decoder whether the frame is needed.
+
+    A frame is spare once two others are known: an earlier one in its slot, which is sampled in
+    its stead, and a later one, which shows where the recording ends.
+    """
+    stamps: deque[int] = deque(maxlen=_MOST_REORDERED)
+    for packet in packets:
+        is_spare = False
+        if isinstance(packet, FrameLoss):
+            stamps.clear()
+        elif codec.name in _CODECS and (stamp := packet.pts) is not None:
+            before = max((other for other in stamps if other < stamp), default=None)
+            is_spare = before is not None and stamp < max(stamps) and share_a_slot(before, stamp)
+            stamps.append(stamp)
+            # While it skips, the decoder keeps quiet about a frame that it can't begin.
+            is_spare &= not packet.is_keyframe
+        codec.skip_frame = "NONREF" if is_spare else "DEFAULT"
+        yield packet

@@ -10,14 +10,12 @@ from av.container import InputContainer
 
 from scopewise_media import limits
 from scopewise_media.decoding import containers
-from scopewise_media.decoding.darkroom import Darkroom
-from scopewise_media.decoding.decoder import intact_frames
-from scopewise_media.decoding.framing import mp4_is_fragmented
-from scopewise_media.decoding.packets import Packet, Packets
-from scopewise_media.decoding.shots import Loss, Shot
-from scopewise_media.decoding.skipping import skipping
+from scopewise_media.decoding.conversion import FrameConverter
+from scopewise_media.decoding.decoder import choose_stream, intact_frames
+from scopewise_media.decoding.packets import Packet, Packets, skipping
+from scopewise_media.decoding.sampling import FrameLoss, LazyFrame
 from scopewise_media.decoding.spans import Span, open_spans
-from scopewise_media.decoding.streams import choose_stream
+from scopewise_media.decoding.truncation import mp4_is_fragmented
 
 _ASSUMED_FPS = 25.0
 _COARSEST_ROUNDING_S = 0.001
@@ -47,7 +45,7 @@ class Video:
         self.tick_s = self._tick_s if self._tick_s <= _COARSEST_ROUNDING_S else 0
         self._check_duration()
 
-    def shots(self, slot_of: Callable[[float], int]) -> Iterator[Shot | Loss]:
+    def shots(self, slot_of: Callable[[float], int]) -> Iterator[LazyFrame | FrameLoss]:
         def share_a_slot(*stamps: int) -> bool:
             if origin is None or not stamps_are_times or darkroom.needs_every_frame:
                 return False
@@ -55,14 +53,14 @@ class Video:
 
         stamps_are_times = self._format.has_times and not self._format.times_in_decoding_order
         with self._open() as (stream, packets):
-            darkroom = Darkroom(stream, self._pixel_aspect)
+            darkroom = FrameConverter(stream, self._pixel_aspect)
             origin: int | None = None
             end_s, after_loss = 0.0, False
             needed = skipping(stream.codec_context, self._to_the_end(packets), share_a_slot)
             for frame in intact_frames(stream.codec_context, needed):
-                if isinstance(frame, Loss):
+                if isinstance(frame, FrameLoss):
                     after_loss = True
-                    yield Loss(self._end_s(packets))
+                    yield FrameLoss(self._end_s(packets))
                     continue
                 if (stamp := self._stamp(frame)) is not None:
                     if origin is None:
@@ -74,7 +72,7 @@ class Video:
                 else:
                     time_s = end_s
                 end_s, after_loss = time_s + self._length_s(frame), False
-                yield Shot(time_s, end_s, darkroom.admit(frame))
+                yield LazyFrame(time_s, end_s, darkroom.admit(frame))
 
     @contextmanager
     def _open(self) -> Iterator[tuple[av.VideoStream, Packets]]:
@@ -114,12 +112,12 @@ class Video:
             # The estimate may span a jump of the clock. Only the packets can tell.
             with self._open() as (_, packets):
                 for packet in packets:
-                    if not isinstance(packet, Loss) and packet.pts is not None:
+                    if not isinstance(packet, FrameLoss) and packet.pts is not None:
                         self.duration_s = (packet.pts - self._start) * self._tick_s
                         limits.check_duration(self.duration_s)
         limits.check_duration(self.duration_s or 0)
 
-    def _to_the_end(self, packets: Packets) -> Iterator["Packet | Loss"]:
+    def _to_the_end(self, packets: Packets) -> Iterator["Packet | FrameLoss"]:
         yield from packets
         if self._stated_end_s is None:
             stops_early = self._is_cut
@@ -128,7 +126,7 @@ class Video:
             slack_s = self._period_s / 2 if self._is_cut else self._format.slack_s or 0
             stops_early = self._stated_end_s - packets.reached_s > slack_s
         if stops_early:
-            yield Loss()
+            yield FrameLoss()
 
     def _origin(self, packets: Packets) -> int:
         return 0 if packets.start_is_lost else self._start

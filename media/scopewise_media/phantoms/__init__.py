@@ -2,12 +2,11 @@
 
 from collections.abc import Callable
 
-from scopewise_media.phantoms.base import Phantom
+from scopewise_media.phantoms.base import Phantom, write_video
 from scopewise_media.phantoms.colonoscopy import ColonoscopyPhantom
 from scopewise_media.phantoms.colposcopy import ColposcopyPhantom
 from scopewise_media.phantoms.mammography import MammographyPhantom
 from scopewise_media.phantoms.surgery import PHASES, SurgeryPhantom
-from scopewise_media.phantoms.video import write_video
 from scopewise_schemas.base import Task
 from scopewise_schemas.errors import InputError
 

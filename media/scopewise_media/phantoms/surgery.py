@@ -1,17 +1,121 @@
 """A gallbladder operation with known phases."""
 
 from bisect import bisect_right
+from enum import Enum, auto
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.random import Generator
+from numpy.typing import NDArray
 
 from scopewise_media.frame import Picture
 from scopewise_media.phantoms import paint
-from scopewise_media.phantoms.abdomen import Instrument, Scene, draw_instrument, paint_scenes
 from scopewise_media.phantoms.base import HEIGHT, WIDTH, Phantom
 from scopewise_media.phantoms.camera import Camera, Sway, round_aperture, view
+from scopewise_media.phantoms.paint import (
+    STEEL,
+    Canvas,
+    coat,
+    draw_rod,
+    noise,
+    oval,
+    ramp,
+    shade,
+    tint,
+)
 from scopewise_schemas.results import Segment
+
+_SIZE = 448
+_SHAFT = (62, 60, 66)
+
+
+class Scene(Enum):
+    COVERED = auto()
+    """Fat still hides the gallbladder's neck."""
+    EXPOSED = auto()
+    BAGGED = auto()
+    BLEEDING = auto()
+    PORT = auto()
+    """The abdominal wall, where the bag leaves."""
+
+
+class Instrument(Enum):
+    GRASPER = auto()
+    HOOK = auto()
+    CLIPPER = auto()
+    BIPOLAR = auto()
+
+
+def paint_scenes(random: Generator) -> dict[Scene, Picture]:
+    """One patient's abdomen as the operation goes on."""
+    ragged = noise(random, _SIZE, 40) + 0.25 * noise(random, _SIZE, 10)
+    veins = paint.vessels(random, _SIZE, int(random.integers(50, 90)))
+    down = np.arange(_SIZE)[:, None] - _SIZE / 2 + 12 * ragged
+    x, y, turn = random.uniform((-25, -35, 1.1), (25, -10, 2))
+    organ = oval(_SIZE, x, y, (random.uniform(75, 95), random.uniform(44, 56)), turn)
+    organ += 0.04 * ragged
+
+    liver = paint.flesh(random, _SIZE, (138, 66, 70), (112, 50, 62))
+    lobules = 0.8 + 0.25 * np.minimum(abs(noise(random, _SIZE, 13)), 1)
+    fat = shade(paint.flesh(random, _SIZE, (226, 178, 98), (214, 138, 92)), lobules)
+    sac = paint.flesh(random, _SIZE, (176, 176, 168), (196, 156, 156))
+    sac = shade(coat(sac, (150, 50, 60), 0.7 * veins), 1 - 0.4 * ramp(organ, 0.3, 1.1))
+    bed = coat(coat(liver, fat, ramp(down, 72, 80)), (150, 84, 58), ramp(organ, 1.05, 0.9))
+    exposed = coat(bed, sac, ramp(organ, 1.08, 1.02))
+    wall = coat(paint.flesh(random, _SIZE, (214, 146, 140), (196, 116, 112)), (150, 40, 56), veins)
+    trocar = oval(_SIZE, x - 110, y - 90, (150, 34), 0.75)
+    wall = coat(wall, (84, 96, 122), ramp(trocar, 1.02, 0.98))
+    wall = shade(wall, 1 - 0.45 * np.exp(-(((trocar - 1) / 0.3) ** 2)))
+
+    scenes = {
+        Scene.COVERED: coat(exposed, fat, ramp(down, -24, -16)),
+        Scene.EXPOSED: exposed,
+        Scene.BAGGED: _with_bag(random, bed, x, 15, 100),
+        Scene.BLEEDING: coat(bed, (112, 10, 18), 0.9 * ramp(organ + 0.3 * ragged, 1.5, 1.3)),
+        Scene.PORT: _with_bag(random, wall, x + 10, y + 30, 60),
+    }
+    gain, shine = paint.relief(random, _SIZE), paint.glints(random, _SIZE, 28)
+    return {
+        scene: paint.to_picture(coat(shade(canvas, gain), paint.GLINT, shine))
+        for scene, canvas in scenes.items()
+    }
+
+
+def _with_bag(random: Generator, canvas: Canvas, x: float, y: float, radius: float) -> Canvas:
+    outline = oval(_SIZE, x, y, (radius, 0.7 * radius), random.uniform(0, np.pi))
+    creases = np.minimum(abs(noise(random, _SIZE, 26)), 1)
+    cover = ramp(outline + 0.08 * noise(random, _SIZE, 30), 1.02, 0.98)
+    return coat(canvas, tint(random, (216, 220, 228)), cover * (0.92 - 0.35 * creases))
+
+
+def draw_instrument(
+    picture: Picture, kind: Instrument, tip: NDArray[np.float64], angle_rad: float, opening: float
+) -> None:
+    """An instrument that enters from the direction `angle_rad`, its jaws open by 0 to 1."""
+    back = paint.heading(angle_rad)
+    hinge = tip + 40 * back
+
+    def draw_jaws(width: float, colour: tuple[int, int, int]) -> None:
+        for side in (-1, 1):
+            jaw = paint.heading(angle_rad + side * (0.12 + 0.3 * opening))
+            draw_rod(picture, hinge, hinge - 44 * jaw, width, colour)
+
+    match kind:
+        case Instrument.GRASPER:
+            draw_jaws(8, STEEL)
+            draw_rod(picture, hinge, tip + 500 * back, 20, _SHAFT)
+        case Instrument.HOOK:
+            draw_rod(picture, hinge, tip, 5, STEEL)
+            draw_rod(picture, tip, tip + 13 * paint.heading(angle_rad + 1.5), 5, STEEL)
+            draw_rod(picture, hinge, tip + 500 * back, 24, _SHAFT)
+            draw_rod(picture, tip + 28 * back, tip + 56 * back, 25, (236, 232, 220))
+        case Instrument.CLIPPER:
+            draw_jaws(13, (214, 186, 96))
+            draw_rod(picture, hinge, tip + 500 * back, 40, (186, 190, 198))
+        case Instrument.BIPOLAR:
+            draw_rod(picture, hinge, tip + 500 * back, 24, _SHAFT)
+            draw_jaws(14, (60, 104, 214))
 
 
 class _Script(NamedTuple):

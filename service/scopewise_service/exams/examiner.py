@@ -8,11 +8,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from scopewise_inference.analyser import Analysis
-from scopewise_inference.effort import Effort, step
+from scopewise_inference.runtime.profiling import Profile, step
 from scopewise_media.recording import open_recording
 from scopewise_schemas.errors import InputError
 from scopewise_service.errors import NotFoundError, is_disk_full, storage_trouble
-from scopewise_service.exams.previews import PreviewedFootage
+from scopewise_service.exams.previews import PreviewWriter
 from scopewise_service.exams.records import Attempt, Record
 from scopewise_service.exams.store import ExamStore
 from scopewise_service.ids import Ref
@@ -156,11 +156,11 @@ class Examiner:
 
         logger.info("An exam has started", extra={"exam": ref.id})
         analyser = self._library.analyser(record.task, record.model)
-        effort = Effort(before_each_step)
+        effort = Profile(before_each_step)
         with self._store.upload(ref, record) as folder, effort.watching():
             with step("decode"):
                 recording = open_recording(sorted(folder.iterdir()))
-            footage = PreviewedFootage(recording, previews, self._max_previews)
+            footage = PreviewWriter(recording, previews, self._max_previews)
             analysis = analyser.analyse(footage, record.options, lease.report)
             footage.write_index()
         self._metrics.exam_analysed(analysis, effort)

@@ -9,9 +9,8 @@ from typing import Any
 
 from PIL import Image
 
-from scopewise_inference.footage import Footage
-from scopewise_media.frame import Frame
-from scopewise_media.thumbnails import thumbnail
+from scopewise_inference.reader import FrameSource
+from scopewise_media.frame import Frame, thumbnail
 from scopewise_service.exams.records import PreviewIndex
 from scopewise_service.storage.files import dump
 
@@ -21,10 +20,10 @@ _LONGEST_SIDE = 640
 _JPEG_QUALITY = 80
 
 
-class PreviewedFootage:
+class PreviewWriter:
     """Stands in for footage, and writes its frames to a folder: all, or about `most` of them."""
 
-    def __init__(self, footage: Footage, folder: Path, most: int) -> None:
+    def __init__(self, footage: FrameSource, folder: Path, most: int) -> None:
         self._footage, self._folder, self._most = footage, folder, most
         self._times_s: list[float] = []
         self._offsets = [0]

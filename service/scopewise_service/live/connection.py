@@ -9,7 +9,7 @@ import anyio
 from fastapi import WebSocket, WebSocketDisconnect
 from pydantic import TypeAdapter, ValidationError
 
-from scopewise_inference.effort import Effort
+from scopewise_inference.runtime.profiling import Profile
 from scopewise_schemas.errors import explain
 from scopewise_schemas.streams import (
     ClientMessage,
@@ -120,7 +120,7 @@ class Connection:
     async def _reply(self, stream: Stream, frame: LiveFrame) -> FrameReply:
         waited_s = time.monotonic() - frame.arrived_at
         behind = self._inbox.frames_waiting > 0 and waited_s > _BEHIND_AFTER_S
-        effort = Effort()
+        effort = Profile()
         effort.seconds["queue"] = waited_s
         with self._service.precedence.live(), effort.watching():
             reply = await self._in_thread(lambda: stream.answer(frame, behind=behind))

@@ -4,7 +4,9 @@ from pathlib import Path
 from typing import Any
 
 from scopewise_inference.analyser import nothing_usable
-from scopewise_inference.familiarity import UNFAMILIAR_FRAME, Strangers
+from scopewise_inference.ood import UNFAMILIAR_FRAME, OodCounter
+from scopewise_inference.tasks import live_task
+from scopewise_inference.tasks.base import Answers
 from scopewise_schemas.results import Input, Notice
 from scopewise_schemas.streams import NotAssessed
 from scopewise_service.exams.records import Outcome, Record
@@ -12,7 +14,6 @@ from scopewise_service.exams.store import RESULT_FILE, ExamStore
 from scopewise_service.ids import new_id
 from scopewise_service.live.journal import Journal
 from scopewise_service.live.records import Head
-from scopewise_service.live.tasks import LIVE_TASKS, Answers
 
 _ABANDONED = Notice(
     code="partial_recording",
@@ -40,7 +41,7 @@ def store_as_exam(
 
 def _write_result(journal: Journal, head: Head, path: Path, abandoned: bool) -> dict[str, Any]:
     """The findings go straight to the file, as hours of them would take hundreds of megabytes."""
-    task, strangers, answered, duration_s = LIVE_TASKS[head.model.task], Strangers(), 0, 0.0
+    task, ood_counter, answered, duration_s = live_task(head.model.task), OodCounter(), 0, 0.0
 
     def listing() -> Answers:
         nonlocal answered, duration_s
@@ -50,20 +51,20 @@ def _write_result(journal: Journal, head: Head, path: Path, abandoned: bool) -> 
                 yield answer.time_s, answer.reason
             else:
                 file.write(
-                    ("," if strangers.looked_at else "")
+                    ("," if ood_counter.total else "")
                     + answer.model_dump_json(exclude=task.listed_without)
                 )
-                strangers.count(UNFAMILIAR_FRAME in answer.warnings)
+                ood_counter.count(UNFAMILIAR_FRAME in answer.warnings)
                 yield answer.time_s, answer
 
     with path.open("w", encoding="utf-8") as file:
         file.write(f'{{"{task.listed_as}":[')
-        stretches = task.join(head, listing())
-        assessed = strangers.looked_at > 0
+        stretches = task.join(head.model, head.kept_fps, listing())
+        assessed = ood_counter.total > 0
         rest = task.result(
             assessed=assessed,
             reason=None if assessed else nothing_usable(stretches["not_assessed"]),
-            warnings=[*strangers.notices(), *([_ABANDONED] if abandoned else []), *head.caveats],
+            warnings=[*ood_counter.notices(), *([_ABANDONED] if abandoned else []), *head.caveats],
             model=head.model,
             input=Input(duration_s=duration_s, frames_read=answered, partial=abandoned),
             seed=head.options.seed,

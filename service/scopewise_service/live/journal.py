@@ -12,7 +12,7 @@ from collections.abc import Iterator
 
 from pydantic import ValidationError
 
-from scopewise_inference.timeline import second_of
+from scopewise_inference.reader import second_of
 from scopewise_schemas.errors import InputError
 from scopewise_schemas.streams import NotAssessed
 from scopewise_service.ids import Ref, new_id

@@ -5,9 +5,9 @@ from typing import Literal
 
 from pydantic import ConfigDict
 
-from scopewise_inference.polyp_tracker import PolypState
-from scopewise_inference.surgery import TrackerState
-from scopewise_inference.timeline import second_of
+from scopewise_inference.reader import end_of_step, second_of
+from scopewise_inference.tasks.colonoscopy.live import PolypTrackerState
+from scopewise_inference.tasks.surgery.analyser import PhaseTrackerState
 from scopewise_schemas.base import Schema
 from scopewise_schemas.options import Options
 from scopewise_schemas.results import Model, Notice, Phase
@@ -32,7 +32,7 @@ class Head(Schema):
         return second_of(time_s * self.kept_fps)
 
     def end_of_step(self, time_s: float) -> float:
-        return round((self.step_of(time_s) + 1) / self.kept_fps, 9)
+        return end_of_step(time_s, self.kept_fps)
 
 
 class Claim(Schema):
@@ -51,7 +51,7 @@ class Checkpoint(Schema):
     time_s: float
     arrived_at: float
     """By `time.time`, which means the same on another machine."""
-    tracker: TrackerState | PolypState
+    tracker: PhaseTrackerState | PolypTrackerState
 
 
 class Chapter(Schema):

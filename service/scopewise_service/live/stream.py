@@ -4,8 +4,10 @@ import logging
 import time
 
 from scopewise_inference.analyser import Analyser
-from scopewise_inference.effort import step
-from scopewise_media.limits import MAX_DURATION_S, MAX_LIVE_FRAME_BYTES
+from scopewise_inference.runtime.profiling import step
+from scopewise_inference.tasks import live_task
+from scopewise_inference.tasks.base import check_frame_time
+from scopewise_media.limits import MAX_LIVE_FRAME_BYTES
 from scopewise_media.stills import decode_picture
 from scopewise_schemas.errors import InputError, LimitError
 from scopewise_schemas.streams import (
@@ -18,7 +20,6 @@ from scopewise_schemas.streams import (
 from scopewise_service.live.inbox import LiveFrame
 from scopewise_service.live.journal import Journal
 from scopewise_service.live.records import Checkpoint, Finding, Head
-from scopewise_service.live.tasks import LIVE_TASKS
 
 logger = logging.getLogger(__name__)
 
@@ -27,8 +28,8 @@ class Stream:
     def __init__(self, analyser: Analyser, head: Head, journal: Journal) -> None:
         self.head, self.journal, self.model = head, journal, analyser.model
         self.next_seq = 0
-        self._cores, self._least_side = analyser.cores, analyser.least_side
-        self._task = LIVE_TASKS[head.model.task]
+        self._threads, self._least_side = analyser.threads, analyser.least_side
+        self._task = live_task(head.model.task)
         self._tracker = self._task.tracker(analyser, head.options)
         self._kept_step = -1
         self._time_s = 0.0
@@ -89,13 +90,7 @@ class Stream:
             time_s = self._time_s + (frame.arrived_at - self._arrived_at)
         else:
             time_s = 0.0
-        if time_s < self._time_s:
-            raise InputError(f"Time can't go back: {time_s:g} s comes after {self._time_s:g} s.")
-        if time_s > MAX_DURATION_S:
-            raise LimitError(
-                f"The frame's time is past the limit of {MAX_DURATION_S} s. "
-                "Count seconds from the start of the stream."
-            )
+        check_frame_time(time_s, self._time_s)
         return time_s
 
     def _assess(self, frame: LiveFrame, seq: int, time_s: float) -> Finding | NotAssessed:
@@ -107,7 +102,7 @@ class Stream:
                 picture = decode_picture(frame.file, self._least_side)
             return self._tracker.feed(picture, time_s)
 
-        found = self._cores.live(look)
+        found = self._threads.live(look)
         return (
             NotAssessed(seq=seq, time_s=time_s, reason=found) if isinstance(found, str) else found
         )

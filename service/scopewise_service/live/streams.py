@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 
+from scopewise_inference.tasks import live_task
 from scopewise_schemas.errors import InputError
 from scopewise_schemas.options import parse_options
 from scopewise_schemas.streams import StreamQuery, Summary
@@ -18,7 +19,6 @@ from scopewise_service.live.journal import Journal
 from scopewise_service.live.records import Head
 from scopewise_service.live.stream import Stream
 from scopewise_service.live.tails import Tails
-from scopewise_service.live.tasks import LIVE_TASKS
 from scopewise_service.settings import Settings
 from scopewise_service.storage.files import Files
 from scopewise_service.storage.scratch import Scratch
@@ -63,9 +63,7 @@ class Streams:
         return self._journal(ref).exists()
 
     def start(self, ref: Ref, query: StreamQuery) -> Stream:
-        if query.task not in LIVE_TASKS:
-            tasks = " and ".join(LIVE_TASKS)
-            raise InputError(f"Only {tasks} can be streamed. Upload a {query.task} recording.")
+        live = live_task(query.task)
         analyser = self._library.analyser(query.task, query.model or None)
         head = Head(
             format=1,
@@ -74,7 +72,7 @@ class Streams:
             caveats=analyser.caveats,
             fps=query.fps,
             options=parse_options(query.model_dump_json(include=_OPTIONS, exclude_none=True)),
-            kept_fps=LIVE_TASKS[query.task].kept_fps(analyser.manifest),
+            kept_fps=live.kept_fps(analyser.manifest),
         )
         stream = Stream(analyser, head, self._journal(ref))
         stream.journal.begin(head)

@@ -6,8 +6,8 @@ from base64 import b64encode
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
-from scopewise_media.charts import draw_timeline
-from scopewise_media.times import timestamp
+from scopewise_inference.tasks import TASKS
+from scopewise_media.charts import timestamp
 from scopewise_service.reports.digests.base import counted
 from scopewise_service.reports.report import DISCLAIMER, Report
 
@@ -23,7 +23,10 @@ _TEMPLATES = Environment(
 
 
 def render(report: Report) -> bytes:
-    read, timeline = report.result.input, draw_timeline(report.result)
+    read, timeline = (
+        report.result.input,
+        TASKS[report.result.task].analyser.draw_timeline(report.result),
+    )
     frames = counted(read.frames_read, "frame" if read.duration_s else "picture")
     page = _TEMPLATES.get_template("page.html").render(
         report=report,

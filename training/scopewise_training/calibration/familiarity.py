@@ -6,9 +6,9 @@ import numpy as np
 from sklearn.model_selection import GroupKFold
 from sklearn.utils.extmath import randomized_svd
 
-from scopewise_inference.familiarity import Subspace
-from scopewise_inference.sessions import Floats
-from scopewise_inference.uncertainty import Values
+from scopewise_inference.ood import Subspace
+from scopewise_inference.runtime import Floats
+from scopewise_inference.tasks.surgery.uncertainty import Values
 from scopewise_schemas.manifest import Familiarity
 from scopewise_training.calibration.weights import patient_weights, weighted_quantile
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize
 from scipy.special import expit, log_expit
 
-from scopewise_inference.uncertainty import Values
+from scopewise_inference.tasks.surgery.uncertainty import Values
 from scopewise_schemas.manifest import MedVCRConfig
 from scopewise_training.calibration.weights import patient_weights
 from scopewise_training.evaluation.ranking import Ranking

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import minimize_scalar
 
-from scopewise_inference.uncertainty import TINY, Values, sharpened
+from scopewise_inference.tasks.surgery.uncertainty import TINY, Values, sharpened
 from scopewise_schemas.manifest import SurgeryConfig
 from scopewise_training.calibration.weights import patient_weights, weighted_quantile
 

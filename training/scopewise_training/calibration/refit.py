@@ -12,11 +12,10 @@ from sklearn.model_selection import GroupKFold
 
 from scopewise_inference.analyser import Analyser
 from scopewise_inference.bundle import Bundle
-from scopewise_inference.catalogue import ANALYSERS
-from scopewise_inference.clips import spread
-from scopewise_inference.familiarity import Lookout, signatures
-from scopewise_inference.runtime import Runtime
-from scopewise_inference.sessions import Floats
+from scopewise_inference.ood import OodDetector, signatures
+from scopewise_inference.reader import spread
+from scopewise_inference.registry import analyser_for
+from scopewise_inference.runtime import Floats, Runtime
 from scopewise_schemas.errors import InputError
 from scopewise_schemas.manifest import Familiarity, Manifest, SurgeryConfig, TaskConfig
 from scopewise_training.calibration import lesions, phases
@@ -59,7 +58,7 @@ class _Visit:
     pictures: Floats
 
 
-class _Witness(Lookout):
+class _Witness(OodDetector):
     """Keeps the signatures of the very pictures that the analyser judges."""
 
     def __init__(self, summary: Familiarity | None) -> None:
@@ -77,7 +76,7 @@ def refit(
     """`cases` are of patients that the bundle has not seen."""
 
     def served(manifest: Manifest) -> Analyser:
-        return ANALYSERS[manifest.task](replace(bundle, manifest=manifest), runtime)
+        return analyser_for(replace(bundle, manifest=manifest), runtime)
 
     _require_patients(cases)
     visit = partial(_visit, served(bundle.manifest), dataset)
@@ -117,7 +116,7 @@ def _require_patients(cases: Sequence[Case]) -> int:
 
 
 def _visit(analyser: Analyser, dataset: str, case: Case) -> _Visit | None:
-    analyser.lookout = witness = _Witness(analyser.manifest.familiarity)
+    analyser.ood_detector = witness = _Witness(analyser.manifest.familiarity)
     observed, seen = observe(analyser, [case], dataset, live=False), witness.seen
     if not (seen and observed.items):
         return None

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from scopewise_inference.uncertainty import Values
+from scopewise_inference.tasks.surgery.uncertainty import Values
 
 
 def patient_weights(patients: Sequence[str], lengths: Sequence[int]) -> Values:

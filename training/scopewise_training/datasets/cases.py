@@ -9,10 +9,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
+from scopewise_media.fov import FovCropper
 from scopewise_media.frame import Frame, Mask, Picture
 from scopewise_media.mammograms import frame_mammogram
 from scopewise_media.recording import open_recording
-from scopewise_media.viewfinder import Viewfinder
 from scopewise_schemas.base import Side, Stage
 from scopewise_schemas.errors import InputError
 
@@ -101,12 +101,12 @@ class Case:
 
     def takes(self, steps: Container[int] | None = None) -> Iterator[Take]:
         """All, or those at these steps. One picture is in memory at a time."""
-        viewfinder = Viewfinder()
+        cropper = FovCropper()
         for step, shot, picture in self._pictures(range(sys.maxsize) if steps is None else steps):
             if shot.side:
                 frame = frame_mammogram(picture, shot.time_s)
             else:
-                frame = (Viewfinder() if self.is_stills else viewfinder).look(picture, shot.time_s)
+                frame = (FovCropper() if self.is_stills else cropper).crop(picture, shot.time_s)
             yield Take(shot, frame, picture, step)
 
     def usable(self, steps: Container[int] | None = None) -> Iterator[Take]:

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scopewise_inference import polyp_tracker
 from scopewise_inference.analyser import Analyser
-from scopewise_inference.colonoscopy import ColonoscopyAnalyser
+from scopewise_inference.tasks.colonoscopy import live as polyp_tracker
+from scopewise_inference.tasks.colonoscopy.analyser import ColonoscopyAnalyser
 from scopewise_schemas.options import Options
 from scopewise_schemas.results import ColonoscopyResult, Episode
 from scopewise_training.datasets.cases import Case, Shot

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from scopewise_inference.colposcopy import TELLING_STAGES, ColposcopyAnalyser
+from scopewise_inference.tasks.colposcopy.analyser import TELLING_STAGES, ColposcopyAnalyser
 from scopewise_media.clock import HOURS, Dial
 from scopewise_media.frame import Mask
 from scopewise_schemas.options import Options

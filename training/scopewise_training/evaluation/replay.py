@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from scopewise_inference.familiarity import UNFAMILIAR
+from scopewise_inference.ood import UNFAMILIAR
 from scopewise_media.frame import Frame, Picture
 from scopewise_schemas.base import Side
 from scopewise_schemas.results import Input, Notice

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from scopewise_inference.footage import LONGEST_HOLD_S
+from scopewise_inference.reader import LONGEST_HOLD_S
 from scopewise_training.evaluation.bootstrap import Values
 
 

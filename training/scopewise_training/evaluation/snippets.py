@@ -42,16 +42,16 @@ def spread_snippets(usable: Sequence[bool], clip: int) -> list[Snippet]:
 def observe(analyser: Analyser, case: Case, options: Options) -> Iterator[Colonoscopy]:
     """The case is read twice, since where the snippets lie depends on all of it."""
     fps, clip = analyser.manifest.fps, analyser.manifest.preprocessing.clip
-    survey = [(take.shot, not take.frame.fault) for take in case.takes()]
-    snippets = spread_snippets([usable for _, usable in survey], clip)
-    scores: list[float | None] = [None] * len(survey)
+    reader = [(take.shot, not take.frame.fault) for take in case.takes()]
+    snippets = spread_snippets([usable for _, usable in reader], clip)
+    scores: list[float | None] = [None] * len(reader)
     if snippets:
         replay = Replay(_retimed(cut(case.usable(), snippets, clip), fps), fps)
         result = analyser.analyse(replay, options).result
         assert isinstance(result, ColonoscopyResult)
         for (stretch, _), frame in zip(snippets, result.frames[::clip], strict=True):
             scores[stretch.start : stretch.stop] = [frame.score] * len(stretch)
-    yield from labelled(case, [shot for shot, _ in survey], fps, scores, episodes=[])
+    yield from labelled(case, [shot for shot, _ in reader], fps, scores, episodes=[])
 
 
 def cut(usable: Iterable[Take], snippets: Sequence[Snippet], clip: int) -> Iterator[Take]:

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from scopewise_inference.familiarity import Strangers
-from scopewise_inference.sessions import Floats
-from scopewise_inference.surgery import SurgeryAnalyser
+from scopewise_inference.ood import OodCounter
+from scopewise_inference.runtime import Floats
+from scopewise_inference.tasks.surgery.analyser import SurgeryAnalyser
 from scopewise_schemas.errors import InputError
 from scopewise_schemas.options import Options
 from scopewise_schemas.results import Phase
@@ -45,7 +45,7 @@ def observe(analyser: SurgeryAnalyser, case: Case, options: Options) -> Iterator
     tracker, cold, strangers = (
         analyser.start(options),
         _ColdStarts(analyser, case, options),
-        Strangers(),
+        OodCounter(),
     )
     times_s, truth, predicted, doubts, rows = [], [], [], [], []
     for take in case.takes():

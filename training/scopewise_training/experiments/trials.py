@@ -6,7 +6,7 @@ from pathlib import Path
 
 from rich.progress import Progress
 
-from scopewise_inference.catalogue import open_analyser
+from scopewise_inference.registry import open_analyser
 from scopewise_inference.runtime import Runtime
 from scopewise_schemas.manifest import MANIFEST_FILE
 from scopewise_schemas.options import Options

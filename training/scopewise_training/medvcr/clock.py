@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from scopewise_inference.clips import overlapping_clips
+from scopewise_inference.reader import overlapping_clips
 from scopewise_models.medvcr.learner import FrameReading
 from scopewise_schemas.errors import InputError
 from scopewise_training.augmentation import View

@@ -9,9 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from scopewise_inference.colposcopy import STAGE_INDEX, TELLING_STAGES
-from scopewise_inference.hours import sector_weights
-from scopewise_inference.keyframes import stage_stills, stage_video
+from scopewise_inference.tasks.colposcopy.analyser import (
+    STAGE_INDEX,
+    TELLING_STAGES,
+    sector_weights,
+)
+from scopewise_inference.tasks.colposcopy.keyframes import stage_stills, stage_video
 from scopewise_media.clock import HOURS, Dial
 from scopewise_media.frame import Mask, Picture
 from scopewise_models.medvcr.generator import Health

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from scopewise_inference.colonoscopy import smoothed
+from scopewise_inference.tasks.colonoscopy.analyser import smoothed
+from scopewise_models.backbones import Trunk
 from scopewise_models.medvcr.generator import Health
 from scopewise_models.medvcr.learner import FrameReading
 from scopewise_models.medvcr.losses import TOP_SNIPPETS, weak_loss
-from scopewise_models.trunks import Trunk
 from scopewise_schemas.manifest import ColonoscopyConfig
 from scopewise_training.calibration.lesions import DEFAULT_THRESHOLD, Answers
 from scopewise_training.datasets.cases import Case, Dataset

@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from scopewise_inference.colposcopy import TELLING_STAGES
+from scopewise_inference.tasks.colposcopy.analyser import TELLING_STAGES
 from scopewise_media.clock import HOURS
+from scopewise_models.backbones import Trunk
 from scopewise_models.medvcr.os_finder import OsFinder
-from scopewise_models.trunks import Trunk
 from scopewise_schemas.base import Stage
 from scopewise_schemas.manifest import ColposcopyConfig
 from scopewise_training.calibration.lesions import DEFAULT_THRESHOLD

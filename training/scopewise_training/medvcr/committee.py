@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import torch
 
-from scopewise_inference.clips import spread
+from scopewise_inference.reader import spread
 from scopewise_schemas.manifest import MedVCRConfig, TaskConfig
 from scopewise_training.calibration.familiarity import PICTURES_EACH, summarise_pictures
 from scopewise_training.calibration.lesions import Answers, calibrated, scores_of

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from scopewise_inference.clips import spread
+from scopewise_inference.reader import spread
 from scopewise_models.medvcr.generator import Condition, Generator, Health
 from scopewise_schemas.errors import InputError
 from scopewise_training.fitting import Terms, fit

@@ -9,9 +9,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from scopewise_media.mammograms import chest_is_on_the_right
+from scopewise_models.backbones import Trunk
 from scopewise_models.medvcr.generator import Health
 from scopewise_models.medvcr.learner import FrameReading
-from scopewise_models.trunks import Trunk
 from scopewise_schemas.manifest import MammographyConfig
 from scopewise_training.augmentation import View
 from scopewise_training.calibration.lesions import DEFAULT_THRESHOLD, Answers

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
+from scopewise_models.backbones import Trunk
 from scopewise_models.medvcr.generator import STAGES, Condition, Generator, Health
 from scopewise_models.medvcr.learner import Committee, Learner
-from scopewise_models.trunks import Trunk
 from scopewise_training.graphs import Extent, GraphSpec
 from scopewise_training.medvcr.settings import MedVCRSettings
 from scopewise_training.run import Run, of_member

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import groupby
 
-from scopewise_inference.clips import middle, spread
+from scopewise_inference.reader import middle, spread
 from scopewise_models.medvcr.generator import Health
 from scopewise_training.augmentation import View
 from scopewise_training.datasets.cases import Case, Take

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from scopewise_inference.clips import padded
+from scopewise_inference.reader import padded
 from scopewise_media.frame import Mask, Picture, resize
 from scopewise_models.medvcr.generator import Health
 from scopewise_schemas.base import Stage

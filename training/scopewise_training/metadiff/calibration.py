@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from scopewise_inference.clips import spread
-from scopewise_inference.sessions import Floats
-from scopewise_inference.uncertainty import end_probabilities, summarise
+from scopewise_inference.reader import spread
+from scopewise_inference.runtime import Floats
+from scopewise_inference.tasks.surgery.uncertainty import end_probabilities, summarise
 from scopewise_models.metadiff.network import UNLABELLED, MetaDiff
 from scopewise_schemas.manifest import SurgeryConfig
 from scopewise_training.calibration.phases import NEVER, Answers

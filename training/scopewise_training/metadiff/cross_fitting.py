@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scopewise_models.metadiff.encoders import ProbeEncoder
-from scopewise_models.metadiff.network import MetaDiff
+from scopewise_models.metadiff.network import MetaDiff, ProbeEncoder
 from scopewise_training.front import Front
 from scopewise_training.job import Job
 from scopewise_training.metadiff.course import Course, Rows

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from scopewise_inference.timeline import second_of
+from scopewise_inference.reader import second_of
 from scopewise_models.metadiff.network import UNLABELLED
 from scopewise_schemas.errors import InputError
 from scopewise_training.augmentation import View

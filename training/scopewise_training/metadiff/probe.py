@@ -8,9 +8,8 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from scopewise_inference.surgery import clock
-from scopewise_models.metadiff.encoders import ProbeEncoder
-from scopewise_models.metadiff.network import UNLABELLED
+from scopewise_inference.tasks.surgery.analyser import clock
+from scopewise_models.metadiff.network import UNLABELLED, ProbeEncoder
 from scopewise_schemas.errors import InputError
 from scopewise_training.fitting import Terms, fit
 from scopewise_training.front import FRAMES_AT_ONCE, Front

@@ -9,15 +9,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from scopewise_inference.clips import spread
-from scopewise_models.metadiff.encoders import (
+from scopewise_inference.reader import spread
+from scopewise_models.backbones import Trunk
+from scopewise_models.metadiff.network import (
     CLOCK_SIGNALS,
+    UNLABELLED,
+    MetaDiff,
     PooledEncoder,
     ProbeEncoder,
     SummaryEncoder,
 )
-from scopewise_models.metadiff.network import UNLABELLED, MetaDiff
-from scopewise_models.trunks import Trunk
 from scopewise_schemas.manifest import Familiarity, SurgeryConfig
 from scopewise_training.calibration.familiarity import PICTURES_EACH, summarise_pictures
 from scopewise_training.calibration.phases import calibrated, scores_of

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from scopewise_media.times import timestamp
+from scopewise_media.charts import timestamp
 from scopewise_schemas.results import Episode, Image, Segment, Stretch
 from scopewise_service.reports import codes
 from scopewise_service.reports.codes import Concept

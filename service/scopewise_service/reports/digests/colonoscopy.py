@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Iterator
 
-from scopewise_media.times import timestamp
+from scopewise_media.charts import timestamp
 from scopewise_schemas.results import ColonoscopyResult, Episode
 from scopewise_service.reports import codes
 from scopewise_service.reports.digests.base import (

@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections import defaultdict
 
-from scopewise_media.times import timestamp
+from scopewise_media.charts import timestamp
 from scopewise_schemas.results import Phase, Segment, SurgeryResult
 from scopewise_service.reports import codes
 from scopewise_service.reports.digests.base import Digest, Finding, Row, counted, total_s, when

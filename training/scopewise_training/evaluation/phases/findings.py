@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from scopewise_inference.timeline import second_of
+from scopewise_inference.reader import second_of
 from scopewise_training.datasets.cases import BACKGROUND
 from scopewise_training.datasets.phase_files import PROTOCOLS
 from scopewise_training.evaluation.bootstrap import Bootstrap, Values, defined_mean

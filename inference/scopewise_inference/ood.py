@@ -1,0 +1,80 @@
+"""Whether a picture is like those that a model learned from."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from scopewise_inference.runtime import Floats
+from scopewise_schemas.manifest import Familiarity
+from scopewise_schemas.results import Notice
+
+UNFAMILIAR = "unfamiliar_input"
+NOTABLE_SHARE = 0.5
+"""Of a recording's pictures. Any recording has some odd ones."""
+UNFAMILIAR_FRAME = Notice(
+    code=UNFAMILIAR, message="This frame is unlike those that the model knows."
+)
+
+
+def signatures(tokens: Floats) -> Floats:
+    """Pictures × tokens × channels → the trunk's own summary of each picture."""
+    return tokens[:, 0]
+
+
+@dataclass(frozen=True)
+class Subspace:
+    """The main directions in which the signatures of familiar pictures vary."""
+
+    mean: Floats
+    spread: Floats
+    axes: Floats
+
+    @classmethod
+    def unpack(cls, summary: Familiarity) -> "Subspace":
+        table = np.frombuffer(summary.table, "<f2").reshape(-1, summary.channels)
+        mean, spread, axes = np.split(table.astype(np.float32), [1, 2])
+        return cls(mean, spread, axes)
+
+    def pack(self, limit: float) -> Familiarity:
+        table = np.vstack([self.mean, self.spread, self.axes]).astype("<f2")
+        return Familiarity(channels=table.shape[1], table=table.tobytes(), limit=limit)
+
+    def distances(self, pictures: Floats) -> Floats:
+        """What the directions leave unexplained of each signature, in standard deviations."""
+        standard = (pictures - self.mean) / self.spread
+        rest = standard - standard @ self.axes.T @ self.axes
+        return np.asarray(np.sqrt(np.square(rest).mean(1)), np.float32)
+
+
+class OodDetector:
+    """A bundle without a summary of its training pictures finds nothing unfamiliar."""
+
+    def __init__(self, summary: Familiarity | None) -> None:
+        self._known = (Subspace.unpack(summary), summary.limit) if summary else None
+
+    def is_unfamiliar(self, tokens: Floats) -> bool:
+        if self._known is None:
+            return False
+        subspace, limit = self._known
+        return bool(subspace.distances(signatures(tokens))[0] > limit)
+
+
+@dataclass
+class OodCounter:
+    """Counts the unfamiliar pictures of one recording."""
+
+    unfamiliar: int = 0
+    total: int = 0
+
+    def count(self, is_unfamiliar: bool) -> None:
+        self.unfamiliar += is_unfamiliar
+        self.total += 1
+
+    def notices(self) -> list[Notice]:
+        message = (
+            f"Pictures unlike those that the model knows: {self.unfamiliar:,} of "
+            f"{self.total:,}. They may show another organ, or come from another kind of "
+            "scope. Don't rely on the findings."
+        )
+        notable = self.unfamiliar >= max(NOTABLE_SHARE * self.total, 1)
+        return [Notice(code=UNFAMILIAR, message=message)] if notable else []

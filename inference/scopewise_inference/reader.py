@@ -1,0 +1,142 @@
+"""Reads a recording's frames for an analyser, and cuts them into clips."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Protocol, TypeVar
+
+from scopewise_inference.ood import OodCounter
+from scopewise_inference.runtime.profiling import step
+from scopewise_media.frame import Frame, Picture
+from scopewise_schemas.base import Side
+from scopewise_schemas.results import Input, Notice, Stretch
+
+Progress = Callable[[float], None]
+"""Told the share of the work that is done. An exception from it cancels the work."""
+
+LONGEST_HOLD_S = 2.0
+"""A frame stands for the time until the next one. A longer wait is a hole in the recording."""
+
+
+class FrameSource(Protocol):
+    """What an analyser needs of a recording."""
+
+    @property
+    def is_stills(self) -> bool: ...
+    @property
+    def file_count(self) -> int: ...
+    @property
+    def stated_sides(self) -> Sequence[Side | None]: ...
+    @property
+    def expected_duration_s(self) -> float | None: ...
+    @property
+    def input(self) -> Input: ...
+    @property
+    def warnings(self) -> list[Notice]: ...
+    def frames(self, fps: float, least_side: int | None = None) -> Iterator[Frame]: ...
+    def pictures(self, fps: float) -> Iterator[tuple[float, Picture]]: ...
+
+
+def second_of(time_s: float) -> int:
+    """A time that is a rounding error short of a whole second belongs to that second."""
+    return math.floor(time_s + 1e-6)
+
+
+def end_of_step(time_s: float, fps: float) -> float:
+    """Return the end of the step of 1/fps seconds in which a time lies."""
+    return round((second_of(time_s * fps) + 1) / fps, 9)
+
+
+class UnassessedTime:
+    """Joins neighbouring frames that were turned away for one reason into stretches."""
+
+    def __init__(self) -> None:
+        self.stretches: list[Stretch] = []
+
+    def add(self, start_s: float, end_s: float, reason: str) -> None:
+        last = self.stretches[-1] if self.stretches else None
+        if last and last.reason == reason and last.end_s >= start_s:
+            start_s = self.stretches.pop().start_s
+        self.stretches.append(Stretch(start_s=start_s, end_s=end_s, reason=reason))
+
+
+class FrameReader:
+    def __init__(self, source: FrameSource, fps: float, progress: Progress) -> None:
+        self.source, self._fps, self._progress = source, fps, progress
+        self.unassessed = UnassessedTime()
+        self.ood_counter = OodCounter()
+        self.usable_frames = 0
+        self.faults: Counter[str] = Counter()
+
+    def frames(self, least_side: int | None = None) -> Iterator[tuple[Frame, float]]:
+        """Each sampled frame, with the time until which it stands."""
+        held = None
+        for frame in _decoded(self.source.frames(self._fps, least_side)):
+            expected_s = self.source.expected_duration_s
+            self._progress(min(frame.time_s / expected_s, 0.99) if expected_s else 0)
+            if held:
+                yield self._note(held, frame.time_s)
+            held = frame
+        if held:
+            yield self._note(held, self.end_s(held.time_s))
+
+    def end_s(self, last_s: float) -> float:
+        """Where the last frame ends. Stills have no duration, and count as a second each."""
+        return last_s + 1 if self.source.is_stills else max(self.source.input.duration_s, last_s)
+
+    def _note(self, frame: Frame, next_s: float) -> tuple[Frame, float]:
+        before_hole = next_s - frame.time_s > LONGEST_HOLD_S
+        end_s = round(frame.time_s + 1 / self._fps, 9) if before_hole else next_s
+        if frame.fault:
+            self.unassessed.add(frame.time_s, end_s, frame.fault)
+            self.faults[frame.fault] += 1
+        else:
+            self.usable_frames += 1
+        return frame, end_s
+
+
+def _decoded(frames: Iterator[Frame]) -> Iterator[Frame]:
+    while True:
+        with step("decode"):
+            frame = next(frames, None)
+        if frame is None:
+            return
+        yield frame
+
+
+Item = TypeVar("Item")
+
+
+def in_clips(frames: Iterable[Item], length: int, stride: int) -> Iterator[list[Item]]:
+    """Every frame lies in a clip, so the last one may be short."""
+    clip: list[Item] = []
+    for frame in frames:
+        if len(clip) == length:
+            yield clip
+            clip = clip[stride:]
+        clip.append(frame)
+    if clip:
+        yield clip
+
+
+def overlapping_clips(
+    frames: Iterable[Item], count: int, length: int, most: int
+) -> Iterator[list[Item]]:
+    """MedVCR §A.2: clips that overlap by half. Of a long recording, `most`, evenly spread."""
+    stride = max(length // 2, 1)
+    chosen = spread(1 + max(-((length - count) // stride), 0), most)
+    return (clip for n, clip in enumerate(in_clips(frames, length, stride)) if n in chosen)
+
+
+def spread(count: int, most: int) -> set[int]:
+    """At most this many of the first `count` places, evenly spaced."""
+    kept = min(count, most)
+    return {place * count // kept for place in range(kept)}
+
+
+def middle(clip: list[Item]) -> Item:
+    return clip[len(clip) // 2]
+
+
+def padded(clip: list[Item], length: int) -> list[Item]:
+    return clip + clip[-1:] * (length - len(clip))

@@ -1,0 +1,103 @@
+"""The bundles that a process can serve, by name and by task."""
+
+import threading
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from scopewise_inference.analyser import Analyser, describe
+from scopewise_inference.bundle import Bundle, BundleError
+from scopewise_inference.runtime import Runtime
+from scopewise_inference.tasks import TASKS
+from scopewise_schemas.base import Task
+from scopewise_schemas.errors import InputError
+from scopewise_schemas.manifest import MANIFEST_FILE
+from scopewise_schemas.results import Model
+
+
+def analyser_for(bundle: Bundle, runtime: Runtime) -> Analyser:
+    return TASKS[bundle.manifest.task].analyser(bundle, runtime)
+
+
+def open_analyser(folder: Path, runtime: Runtime) -> Analyser:
+    return analyser_for(Bundle.open(folder), runtime)
+
+
+class ModelRegistry:
+    """Each folder is a bundle or holds bundles. Graphs are loaded when first needed."""
+
+    def __init__(self, folders: Sequence[Path], runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._bundles = find_bundles(folders)
+        self._analysers: dict[str, Analyser] = {}
+        self._lock = threading.Lock()
+
+    def bundles(self) -> list[Bundle]:
+        return list(self._bundles.values())
+
+    def install(self, bundle: Bundle) -> None:
+        """Serve a bundle in place of any of its name, but only once it has loaded and run."""
+        name, analyser = bundle.manifest.name, analyser_for(bundle, self._runtime)
+        with self._lock:
+            self._analysers[name] = analyser
+            self._bundles = {**self._bundles, name: bundle}
+
+    def models(self) -> list[Model]:
+        return [describe(bundle, self._runtime) for bundle in self._bundles.values()]
+
+    def warm_up(self) -> None:
+        for name, bundle in self._bundles.items():
+            self.analyser(bundle.manifest.task, name)
+
+    def analyser(self, task: Task, name: str | None = None) -> Analyser:
+        """The named model, or else the task's starter."""
+        chosen = name or f"{task}-starter"
+        bundle = self._bundles.get(chosen)
+        if bundle is None or bundle.manifest.task != task:
+            raise InputError(self._why_not(task, name))
+        # Loading one bundle must not hold up the callers of those that are loaded.
+        if chosen not in self._analysers:
+            with self._lock:
+                if chosen not in self._analysers:
+                    self._analysers[chosen] = analyser_for(bundle, self._runtime)
+        return self._analysers[chosen]
+
+    def _why_not(self, task: Task, name: str | None) -> str:
+        names = ", ".join(n for n, bundle in self._bundles.items() if bundle.manifest.task == task)
+        choices = f"Models for {task}: {names}." if names else f"No model for {task} is installed."
+        if name is None:
+            return (
+                f"The task {task} has no default model. Train one with `scopewise train {task} "
+                "DATA --out RUN`, write it with `scopewise export RUN --out BUNDLE`, and name it "
+                "in `scopewise analyze --model BUNDLE` or serve it with `--models BUNDLE`. "
+                f"A phantom model knows only drawings, and is used only when named. {choices}"
+            )
+        if name in self._bundles:
+            return f"The model {name!r} is for {self._bundles[name].manifest.task}. {choices}"
+        return f"Unknown model {name[:64]!r}. {choices}"
+
+
+def find_bundles(folders: Sequence[Path]) -> dict[str, Bundle]:
+    return by_name(map(Bundle.open, bundle_folders(folders)))
+
+
+def by_name(found: Iterable[Bundle]) -> dict[str, Bundle]:
+    bundles: dict[str, Bundle] = {}
+    for bundle in found:
+        name = bundle.manifest.name
+        if bundles.setdefault(name, bundle).sha256 != bundle.sha256:
+            raise BundleError(f"Two bundles are named {name!r}. Export one with another --name.")
+    return bundles
+
+
+def bundle_folders(folders: Sequence[Path]) -> list[Path]:
+    return [found for folder in folders for found in _bundles_in(folder)]
+
+
+def _bundles_in(folder: Path) -> list[Path]:
+    if not folder.is_dir():
+        raise BundleError(f"There is no folder of models named {folder.name!r}.")
+    if (folder / MANIFEST_FILE).exists() or (folder / "trunk.onnx").exists():
+        return [folder]
+    # A folder that has lost its manifest is still a bundle, and must not vanish in silence.
+    signs = (*folder.glob(f"*/{MANIFEST_FILE}"), *folder.glob("*/trunk.onnx"))
+    return sorted({sign.parent for sign in signs if not sign.parent.name.startswith(".")})

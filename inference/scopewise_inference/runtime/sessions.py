@@ -1,0 +1,78 @@
+"""One graph, opened and ready to run."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from onnxruntime import InferenceSession, OrtValue
+
+from scopewise_inference.runtime.profiling import step
+from scopewise_inference.runtime.threads import ThreadBudget
+
+Floats = NDArray[np.float32]
+Inputs = Mapping[str, NDArray[Any]]
+
+_ELEMENT_TYPES = {"tensor(float)": np.float32, "tensor(int64)": np.int64}
+
+
+class Session:
+    """Called with its inputs by name, it returns its outputs in order.
+
+    `wide` is the same graph on every core. It runs in the other's stead when the cores are idle.
+    """
+
+    def __init__(
+        self, session: InferenceSession, threads: ThreadBudget, wide: InferenceSession | None = None
+    ) -> None:
+        self._session, self._threads, self._wide = session, threads, wide
+        self._types = {item.name: _ELEMENT_TYPES[item.type] for item in session.get_inputs()}
+        self._outputs = [item.name for item in session.get_outputs()]
+        self._device = "cpu" if session.get_providers() == ["CPUExecutionProvider"] else "cuda"
+
+    def __call__(self, **inputs: NDArray[Any]) -> list[Floats]:
+        with self._turn() as session:
+            outputs: list[Floats] = session.run(None, self._typed(inputs))
+        return outputs
+
+    def repeat(self, carried: str, inputs: Inputs, changes: Iterable[Inputs]) -> Iterator[OrtValue]:
+        """Runs a graph of two outputs once for each change of its inputs, and gives the first.
+
+        The second is the next run's input `carried`. Nothing but the changes leaves or enters the
+        device between two runs.
+        """
+        held = {
+            name: OrtValue.ortvalue_from_numpy(array, self._device)
+            for name, array in self._typed(inputs).items()
+        }
+        for change in changes:
+            with self._turn() as session:
+                binding = session.io_binding()
+                for name, value in held.items():
+                    binding.bind_ortvalue_input(name, value)
+                for name, array in change.items():
+                    binding.bind_cpu_input(name, array)
+                for name in self._outputs:
+                    binding.bind_output(name, self._device)
+                binding.synchronize_inputs()
+                session.run_with_iobinding(binding)
+                result, held[carried] = binding.get_outputs()
+            yield result
+
+    def _typed(self, inputs: Inputs) -> Inputs:
+        """Those that the graph takes."""
+        return {
+            name: np.ascontiguousarray(inputs[name], kind)
+            for name, kind in self._types.items()
+            if name in inputs
+        }
+
+    @contextmanager
+    def _turn(self) -> Iterator[InferenceSession]:
+        with step("model"):
+            if self._wide is None:
+                yield self._session
+                return
+            with self._threads.all_if_idle() as is_idle:
+                yield self._wide if is_idle else self._session

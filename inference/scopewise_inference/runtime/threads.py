@@ -1,0 +1,110 @@
+"""One budget of threads for all the models of a process."""
+
+import os
+import threading
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar, copy_context
+from typing import Literal, TypeVar
+
+import cv2
+import joblib
+import threadpoolctl
+
+from scopewise_inference.runtime.profiling import note
+
+Item = TypeVar("Item")
+Value = TypeVar("Value")
+
+_is_live = ContextVar("is_live", default=False)
+
+
+def usable_cores() -> int:
+    """What the container's limit and the affinity allow, or OMP_NUM_THREADS if that is less."""
+    allowed: int = joblib.cpu_count()
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    return min(int(asked) or allowed, allowed) if asked.isdecimal() else allowed
+
+
+def keep_libraries_to_one_thread() -> None:
+    """OpenCV and BLAS would each add threads of their own, for work too small to gain by them."""
+    cv2.setNumThreads(1)
+    threadpoolctl.threadpool_limits(1, user_api="blas")
+
+
+class ThreadBudget:
+    """Pictures side by side, a core each, get most done. Only a lone one is spread over all.
+
+    Live frames have threads of their own, so that none waits in line behind a recording.
+    """
+
+    def __init__(self, count: int) -> None:
+        self.count = count
+        self._for_frames = ThreadPoolExecutor(count, "frame")
+        self._for_recordings = ThreadPoolExecutor(count, "recording")
+        self._in_hand = Counter(frames=0, recordings=0)
+        self._counting, self._spread = threading.Lock(), threading.Lock()
+
+    def live(self, work: Callable[[], Value]) -> Value:
+        """Do the work on one live frame, in the order of arrival."""
+
+        def in_turn() -> Value:
+            note("queue", time.perf_counter() - asked_at)
+            _is_live.set(True)
+            return work()
+
+        asked_at = time.perf_counter()
+        with self._counted("frames"):
+            return self._for_frames.submit(copy_context().run, in_turn).result()
+
+    def ahead(
+        self, work: Callable[[Item], Value], items: Iterable[Item]
+    ) -> Iterator[tuple[Item, Value]]:
+        """Each item with its result, in order. The next few are worked on meanwhile."""
+        if self.count == 1:
+            yield from ((item, work(item)) for item in items)
+            return
+        begun: deque[tuple[Item, Future[Value]]] = deque()
+        submit = self._for_recordings.submit
+        with self._counted("recordings"):
+            try:
+                for item in items:
+                    begun.append((item, submit(copy_context().run, work, item)))
+                    if len(begun) > 2 * self.count:
+                        yield _finished(*begun.popleft())
+                while begun:
+                    yield _finished(*begun.popleft())
+            finally:
+                for _, future in begun:
+                    future.cancel()
+
+    @contextmanager
+    def all_if_idle(self) -> Iterator[bool]:
+        """Whether the caller may use every core. Recordings give way to a live frame."""
+        others = self._in_hand["frames"] - 1 if _is_live.get() else self._in_hand.total()
+        is_idle = not others and self._spread.acquire(blocking=False)
+        try:
+            yield is_idle
+        finally:
+            if is_idle:
+                self._spread.release()
+
+    @contextmanager
+    def _counted(self, kind: Literal["frames", "recordings"]) -> Iterator[None]:
+        with self._counting:
+            self._in_hand[kind] += 1
+        try:
+            yield
+        finally:
+            with self._counting:
+                self._in_hand[kind] -= 1
+
+
+def _finished(item: Item, future: Future[Value]) -> tuple[Item, Value]:
+    try:
+        return item, future.result()
+    finally:
+        del future  # Or it and its error would hold each other, and the recording would stay open.

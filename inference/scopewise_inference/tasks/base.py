@@ -1,0 +1,69 @@
+"""What a task supplies to be analysed, and to be streamed."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from scopewise_inference.analyser import Analyser
+from scopewise_media.frame import Frame, Picture
+from scopewise_media.limits import MAX_DURATION_S
+from scopewise_schemas.errors import InputError, LimitError
+from scopewise_schemas.manifest import Manifest
+from scopewise_schemas.options import Options
+from scopewise_schemas.results import BaseResult, Model, Phase
+from scopewise_schemas.streams import LiveScore, PhaseReply, PolypReply
+
+LiveFinding = Phase | LiveScore
+Answers = Iterable[tuple[float, Any]]
+"""Each frame's time is paired with its finding, or with the reason why it has none."""
+
+
+class Tracker(Protocol):
+    """Answers one stream's frames in order, and holds its memory of the past."""
+
+    def advances(self, time_s: float) -> bool:
+        """Tell whether a frame at this time would change the memory, and so can't be skipped."""
+
+    def feed(self, picture: Picture, time_s: float) -> LiveFinding | str:
+        """Answer an uncropped picture with its finding, or with why it was not assessed."""
+
+    def assess(self, frame: Frame) -> LiveFinding | str:
+        """Answer a frame that has been cropped already."""
+
+    def state(self) -> Any: ...
+    def restore(self, state: Any) -> None: ...
+
+
+@dataclass(frozen=True)
+class LiveTask:
+    """Describes a task's streams: who answers them, and how they are summed up."""
+
+    tracker: Callable[[Any, Options], Tracker]
+    kept_fps: Callable[[Manifest], float]
+    """This gives how many answers a second the stream's result keeps."""
+    reply: type[PhaseReply | PolypReply]
+    result: type[BaseResult]
+    listed_as: str
+    """The result lists the findings in this field."""
+    listed_without: set[str]
+    """These fields of a finding are left out of that list."""
+    join: Callable[[Model, float, Answers], dict[str, Any]]
+    """From answers kept at a rate, this gives the fields that result and summary share."""
+
+
+@dataclass(frozen=True)
+class InferenceTask:
+    analyser: type[Analyser]
+    live: LiveTask | None
+    """It is None for a task that can't be streamed."""
+
+
+def check_frame_time(time_s: float, previous_s: float) -> None:
+    """Refuse a live frame whose time goes back, or lies past the limit."""
+    if time_s < previous_s:
+        raise InputError(f"Time can't go back: {time_s:g} s comes after {previous_s:g} s.")
+    if time_s > MAX_DURATION_S:
+        raise LimitError(
+            f"The frame's time is past the limit of {MAX_DURATION_S} s. "
+            "Count seconds from the start of the stream."
+        )

@@ -1,0 +1,144 @@
+"""Polyp scores for a live colonoscopy, from past frames only.
+
+A frame is scored as the last of a window that holds the first frame of each recent second. As in
+surgery, no other frame leaves a trace. So a score depends neither on the camera's rate nor on what
+a busy server has skipped, and a counterfactual is drawn only once a second.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import chain, pairwise
+from typing import Any
+
+import numpy as np
+
+from scopewise_inference.ood import UNFAMILIAR_FRAME
+from scopewise_inference.reader import (
+    LONGEST_HOLD_S,
+    FrameSource,
+    UnassessedTime,
+    end_of_step,
+    second_of,
+)
+from scopewise_inference.runtime.profiling import step
+from scopewise_inference.tasks.base import Answers
+from scopewise_inference.tasks.colonoscopy.analyser import (
+    ColonoscopyAnalyser,
+    EpisodeFinder,
+    Scored,
+)
+from scopewise_media.fov import CropState, FovCropper
+from scopewise_media.frame import Box, Frame, Picture
+from scopewise_schemas.options import Options
+from scopewise_schemas.results import FrameScore, Model
+from scopewise_schemas.streams import LiveScore
+
+
+@dataclass(frozen=True)
+class FrameFeatures:
+    time_s: float
+    embedding: bytes
+    """As little-endian float32."""
+    contrast: float
+    """What Eq. 12 adds to this frame's logit."""
+
+
+@dataclass(frozen=True)
+class PolypTrackerState:
+    """All that a tracker remembers. It holds no picture, and doesn't grow."""
+
+    second: int
+    glimpses: list[FrameFeatures]
+    if_benign: float | None
+    """The frame head's logit on a benign counterfactual that follows the last glimpse."""
+    framing: CropState | None
+
+
+class PolypTracker:
+    def __init__(self, analyser: ColonoscopyAnalyser, options: Options) -> None:
+        analyser.check_cost(options)
+        self._analyser, self._options = analyser, options
+        self._state = PolypTrackerState(second=-1, glimpses=[], if_benign=None, framing=None)
+        self._cropper = FovCropper()
+
+    def advances(self, time_s: float) -> bool:
+        return second_of(time_s) > self._state.second
+
+    def feed(self, picture: Picture, time_s: float) -> LiveScore | str:
+        """Answer an uncropped picture with its score, or with why it was not assessed."""
+        with step("decode"):
+            frame = self._cropper.crop(picture, time_s, adapt=self.advances(time_s))
+        return self.assess(frame)
+
+    def assess(self, frame: Frame) -> LiveScore | str:
+        analyser, before, advances = self._analyser, self._state, self.advances(frame.time_s)
+        after = replace(before, second=second_of(frame.time_s)) if advances else before
+        if frame.fault:
+            self._state = after
+            return frame.fault
+        tokens = analyser.encode(frame.picture)
+        observed, if_benign = analyser.read_alone(frame, tokens), before.if_benign
+        if analyser.config.dual and (advances or if_benign is None):
+            drawn = analyser.benign_logit(frame.picture, self._options, key=after.second)
+            after = replace(after, if_benign=drawn)
+            # The first frame is its own reference, as it is in an upload.
+            if_benign = drawn if if_benign is None else if_benign
+        contrast = 0.0 if if_benign is None else float(observed.logits[0]) - if_benign
+        embedding = observed.embeddings.astype("<f4").tobytes()
+        window = self._window(FrameFeatures(frame.time_s, embedding, contrast))
+        score = analyser.window_scores(
+            [np.frombuffer(features.embedding, "<f4")[None] for features in window],
+            [features.contrast for features in window],
+            [self._place(features) - self._place(window[0]) for features in window],
+            [features.time_s for features in window],
+        )[-1]
+        if advances:
+            self._state = replace(after, glimpses=window)
+        warnings = [UNFAMILIAR_FRAME] if analyser.ood_detector.is_unfamiliar(tokens) else []
+        return LiveScore(time_s=frame.time_s, score=score, warnings=warnings)
+
+    def state(self) -> PolypTrackerState:
+        return replace(self._state, framing=self._cropper.framing)
+
+    def restore(self, state: PolypTrackerState) -> None:
+        self._state, self._cropper = state, FovCropper(state.framing)
+
+    def _window(self, latest: FrameFeatures) -> list[FrameFeatures]:
+        """It spans no more time than the windows that the model was trained on."""
+        size = self._analyser.config.window
+        first = self._place(latest) - size + 1
+        return [one for one in (*self._state.glimpses, latest) if self._place(one) >= first][-size:]
+
+    def _place(self, features: FrameFeatures) -> int:
+        return second_of(features.time_s * self._analyser.manifest.fps)
+
+
+def replay(
+    analyser: ColonoscopyAnalyser, source: FrameSource, options: Options
+) -> Iterator[LiveScore | str]:
+    """What a stream of a recording's sampled frames would be answered, frame by frame."""
+    tracker = PolypTracker(analyser, options)
+    for time_s, picture in source.pictures(analyser.manifest.fps):
+        yield tracker.feed(picture, time_s)
+
+
+_NOTHING_SHOWN = Frame(0, np.zeros((1, 1, 3), np.uint8), Box(0, 0, 1, 1))
+"""A stream keeps no picture to show for an episode."""
+_NO_HEATMAP = np.zeros((1, 1), np.float32)
+
+
+def join_episodes(model: Model, fps: float, answers: Answers) -> dict[str, Any]:
+    """Join a stream's scores into episodes, as an upload's are. Each stands until the next."""
+    assert model.threshold is not None
+    finder, unassessed = EpisodeFinder(model.threshold), UnassessedTime()
+    for (start_s, answer), (end_s, _) in pairwise(chain(answers, [(None, None)])):
+        assert start_s is not None
+        if end_s is None:
+            end_s = end_of_step(start_s, fps)
+        elif end_s - start_s > LONGEST_HOLD_S:
+            end_s = round(start_s + 1 / fps, 9)
+        if isinstance(answer, FrameScore):
+            finder.add(Scored(_NOTHING_SHOWN, start_s, end_s, answer.score, _NO_HEATMAP))
+        else:
+            unassessed.add(start_s, end_s, str(answer))
+    return {"episodes": finder.episodes, "not_assessed": unassessed.stretches}

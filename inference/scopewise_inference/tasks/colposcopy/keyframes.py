@@ -1,0 +1,193 @@
+"""Chooses the keyframe of each stage of a colposcopy."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from scopewise_inference.tasks.colposcopy.scenes import Scene, SceneList, VideoScenes
+from scopewise_inference.tasks.colposcopy.views import Appearance, BestViews, StageFeatures, View
+from scopewise_media.frame import Frame
+from scopewise_schemas.base import Stage
+from scopewise_schemas.errors import InputError
+from scopewise_schemas.options import Options
+from scopewise_schemas.results import Notice
+
+_NEAR_S = 1.0
+_SHORTEST_LAST_FRAME_S = 0.5
+_GREEN_FILTER = Notice(
+    code="green_filter",
+    message="Views through a green filter were left out: add a white-light view after acetic acid.",
+)
+
+
+@dataclass(frozen=True)
+class StageView:
+    stage: Stage
+    frame: Frame
+    source: Literal["given", "found"]
+    others: list[Frame]
+    """Up to three other good views of the stage, best first, shrunk to at most 1280 pixels."""
+
+
+@dataclass(frozen=True)
+class Keyframes:
+    views: dict[Stage, StageView]
+    """In the order of the stages."""
+    warnings: list[Notice]
+
+
+def check_stage_options(options: Options, is_stills: bool, file_count: int) -> None:
+    """Refuse stage options that don't fit the files."""
+    if is_stills and options.stage_times_s:
+        raise InputError("`stage_times_s` is for a video: for stills, give `stages`.")
+    if options.stages is None:
+        return
+    if not is_stills:
+        raise InputError("`stages` is for stills: for a video, give `stage_times_s`.")
+    if len(options.stages) != file_count:
+        raise InputError(
+            f"The number of `stages` ({len(options.stages)}) is not the number of files "
+            f"({file_count}): give one stage for each file, in order."
+        )
+
+
+def stage_video(frames: Iterable[Frame], given: Mapping[Stage, float]) -> Keyframes:
+    """Find the keyframes in one pass over about four frames a second, in constant memory."""
+    scenes = VideoScenes()
+    requests = [_RequestedKeyframe(stage, time_s) for stage, time_s in given.items()]
+    last_s: float | None = None
+    interval_s = 0.0
+    for frame in frames:
+        interval_s, last_s = (0 if last_s is None else frame.time_s - last_s), frame.time_s
+        if frame.fault:
+            scenes.skip(StageFeatures.at(frame.picture))
+            continue
+        view = View.of(frame)
+        scenes.add(view)
+        for request in requests:
+            request.offer(view)
+    if last_s is not None:
+        _check_times(given, last_s, max(interval_s, _SHORTEST_LAST_FRAME_S))
+
+    granted = {request.stage: choice for request in requests if (choice := request.choice())}
+    found = {
+        stage: _sharpest(stage, _views(_unclaimed(candidates, granted)), "found")
+        for stage, candidates in scenes.finish().items()
+    }
+    warnings = [request.refusal() for request in requests if request.stage not in granted]
+    if scenes.saw_green_filter() and not (granted.get(Stage.ACETIC) or found[Stage.ACETIC]):
+        warnings.append(_GREEN_FILTER)
+    return _staging({**found, **granted}, warnings)
+
+
+def stage_stills(frames: Iterable[Frame], stages: Sequence[Stage] | None) -> Keyframes:
+    """Find the keyframes among stills. `stages` names each file's stage, if the user knows it."""
+    if stages is None:
+        return _guess_stills(View.of(frame) for frame in frames if not frame.fault)
+    plain: dict[Stage, BestViews] = defaultdict(BestViews)
+    filtered: dict[Stage, BestViews] = defaultdict(BestViews)
+    for frame, stage in zip(frames, stages, strict=True):
+        if not frame.fault:
+            view = View.of(frame)
+            is_filtered = view.features.appearance in (
+                Appearance.GREEN_FILTER,
+                Appearance.MONOCHROME,
+            )
+            (filtered if is_filtered else plain)[stage].extend([view])
+    best = {stage: plain[stage].views or filtered[stage].views for stage in Stage}
+    return _staging({stage: _sharpest(stage, best[stage], "given") for stage in Stage}, [])
+
+
+def _guess_stills(views: Iterable[View]) -> Keyframes:
+    unstained = SceneList()
+    others: dict[Appearance, BestViews] = defaultdict(BestViews)
+    for view in views:
+        if view.features.appearance is Appearance.UNSTAINED:
+            unstained.add(Scene(view))
+        else:
+            others[view.features.appearance].extend([view])
+    best = {stage: _views(scenes) for stage, scenes in unstained.stages().items()}
+    best[Stage.ACETIC] = best[Stage.ACETIC] or others[Appearance.MONOCHROME].views
+    best[Stage.IODINE] = others[Appearance.IODINE].views
+    assumed = ", ".join(stage for stage in Stage if best[stage] and stage is not Stage.IODINE)
+    message = f"The stills without iodine were taken to be {assumed}. Give `stages` to be sure."
+    warnings = [Notice(code="assumed_stage", message=message)] if assumed else []
+    if Appearance.GREEN_FILTER in others and not best[Stage.ACETIC]:
+        warnings.append(_GREEN_FILTER)
+    return _staging({stage: _sharpest(stage, best[stage], "found") for stage in Stage}, warnings)
+
+
+class _RequestedKeyframe:
+    """A time that the user gave for a stage, and the usable views near it."""
+
+    def __init__(self, stage: Stage, time_s: float) -> None:
+        self.stage = stage
+        self._time_s = time_s
+        self._nearest: View | None = None
+        self._near: list[View] = []
+
+    def offer(self, view: View) -> None:
+        if self._distance_s(view) > _NEAR_S:
+            return
+        self._near.append(view.shrunk())
+        if self._nearest is None or self._distance_s(view) < self._distance_s(self._nearest):
+            self._nearest = view
+
+    def choice(self) -> StageView | None:
+        chosen = self._nearest
+        if chosen is None:
+            return None
+        others = BestViews(
+            view
+            for view in self._near
+            if view.frame.time_s != chosen.frame.time_s
+            and view.is_nearly_as_sharp_as(chosen)
+            and view.features.appearance is chosen.features.appearance
+            and view.features.is_same_view(chosen.features)
+        )
+        return StageView(self.stage, chosen.frame, "given", [v.frame for v in others.views[:3]])
+
+    def refusal(self) -> Notice:
+        return Notice(
+            code="unusable_stage_time",
+            message=f"The time given for {self.stage}, {self._time_s:g} s, was not used: "
+            f"no frame within {_NEAR_S:g} s of it can be assessed.",
+        )
+
+    def _distance_s(self, view: View) -> float:
+        return abs(view.frame.time_s - self._time_s)
+
+
+def _check_times(given: Mapping[Stage, float], last_s: float, last_lasts_s: float) -> None:
+    for stage, time_s in given.items():
+        if time_s > last_s + last_lasts_s:
+            raise InputError(
+                f"The time given for {stage}, {time_s:g} s, is past the end of the recording: "
+                f"give one from 0 to {last_s:g} s."
+            )
+
+
+def _unclaimed(scenes: Iterable[Scene], granted: Mapping[Stage, StageView]) -> list[Scene]:
+    """A scene in which the user placed one stage can't be found to be another."""
+    times_s = [view.frame.time_s for view in granted.values()]
+    return [s for s in scenes if not any(s.start_s <= time_s <= s.end_s for time_s in times_s)]
+
+
+def _views(scenes: Iterable[Scene]) -> list[View]:
+    return BestViews(view for scene in scenes for view in scene.best.views).views
+
+
+def _sharpest(
+    stage: Stage, best_first: Sequence[View], source: Literal["given", "found"]
+) -> StageView | None:
+    frames = [view.frame for view in best_first]
+    return StageView(stage, frames[0], source, frames[1:]) if frames else None
+
+
+def _staging(choices: Mapping[Stage, StageView | None], warnings: list[Notice]) -> Keyframes:
+    views = {stage: view for stage in Stage if (view := choices[stage])}
+    if missing := ", ".join(stage for stage in Stage if stage not in views):
+        message = f"No usable view was found of these stages: {missing}."
+        warnings = [*warnings, Notice(code="missing_stage", message=message)]
+    return Keyframes(views, warnings)

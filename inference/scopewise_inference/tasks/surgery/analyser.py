@@ -1,0 +1,206 @@
+"""Surgical phases with MetaDiff. Uploads and live streams run through the same tracker."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from scopewise_inference.analyser import Analyser, Analysis, nothing_usable, sequence_notices
+from scopewise_inference.bundle import Bundle
+from scopewise_inference.ddim import Sampler, keyed_noise
+from scopewise_inference.ood import UNFAMILIAR_FRAME
+from scopewise_inference.reader import FrameReader, UnassessedTime, second_of
+from scopewise_inference.runtime import Floats, Runtime
+from scopewise_inference.runtime.profiling import step
+from scopewise_inference.tasks.surgery.uncertainty import summarise
+from scopewise_media.charts import BLUE, ORANGE, PALE_BLUE, Band, Lane, draw_timeline, spans_of
+from scopewise_media.fov import CropState, FovCropper
+from scopewise_media.frame import Frame, Picture
+from scopewise_schemas.manifest import SurgeryConfig
+from scopewise_schemas.options import Options
+from scopewise_schemas.results import Phase, Result, Segment, SurgeryResult
+
+
+@dataclass(frozen=True)
+class PhaseTrackerState:
+    """All that a tracker remembers. Its size doesn't grow with the operation."""
+
+    second: int
+    memory: bytes
+    """The LSTM's, as little-endian float32."""
+    framing: CropState | None
+    remembered_second: int = -1
+    """That of the last frame in the memory. Later frames may have been turned away."""
+
+
+def clock(second: ArrayLike, previous: ArrayLike) -> Floats:
+    """What a model may know of time: how long the stream has run, and the gap before a frame."""
+    elapsed_s, gap_s = np.asarray(second), np.maximum(np.subtract(second, previous), 1)
+    signals = [np.log1p(elapsed_s / 120), np.minimum(elapsed_s / 1800, 3), np.log(gap_s) / 2]
+    return np.stack(signals, -1, dtype=np.float32)
+
+
+class SurgeryAnalyser(Analyser):
+    def __init__(self, bundle: Bundle, runtime: Runtime) -> None:
+        super().__init__(bundle, runtime)
+        assert isinstance(bundle.manifest.config, SurgeryConfig)
+        self.config = bundle.manifest.config
+        self._temporal = runtime.session(bundle, "temporal")
+        if self.config.diffusion:
+            self._denoiser = Sampler(bundle, "denoiser", runtime)
+            bundle.require_input("denoiser", "guide", len(self.config.phases))
+
+    @staticmethod
+    def draw_timeline(result: Result) -> Picture | None:
+        assert isinstance(result, SurgeryResult)
+        bands = [
+            Band(
+                one.time_s, one.time_s + 1, *one.intervals[one.phase], one.probabilities[one.phase]
+            )
+            for one in result.steps
+        ]
+        title = "Probability of the\nphase, with its\n95% interval"
+        return draw_timeline(result, _phase_lanes(result), title, PALE_BLUE, bands)
+
+    def start(self, options: Options) -> "PhaseTracker":
+        return PhaseTracker(self, options)
+
+    def blank_memory(self) -> Floats:
+        return np.zeros(self.manifest.graphs["temporal"].inputs["memory"].usual, np.float32)
+
+    def classify(self, tokens: Floats, memory: Floats, timing: Floats) -> tuple[Floats, Floats]:
+        """The probabilities by each member of the classifier, and the memory after this frame."""
+        probabilities, memory = self._temporal(tokens=tokens, memory=memory, clock=timing[None])
+        return probabilities, memory
+
+    def denoise(self, probabilities: Floats, noise: Floats, steps: int | None) -> Floats:
+        """All trajectories in one batch, dealt out to the members in turn.
+
+        The diffusion runs on y − z, which starts as noise.
+        """
+        if not self.config.diffusion:
+            return np.asarray(probabilities.mean(0)[None, None])
+        dealt = np.resize(probabilities, noise[0].shape)
+        guide = dealt + np.float32(self.config.guide_noise) * noise[0]
+        return self._denoiser.estimates(noise[1], steps, guide=guide)
+
+    def encode_if_usable(self, frame: Frame) -> Floats | str:
+        return frame.fault or self.encode(frame.picture)
+
+    def _analyse(self, reader: FrameReader, options: Options) -> Analysis:
+        tracker, timeline, steps = self.start(options), PhaseTimeline(), []
+        # Not reduced, so that the same pictures in a stream get the very same answers.
+        frames = (frame for frame, _ in reader.frames())
+        for frame, encoded in self.threads.ahead(self.encode_if_usable, frames):
+            answer = tracker.take(encoded, frame.time_s)
+            timeline.add(frame.time_s, answer)
+            if isinstance(answer, Phase):
+                steps.append(answer)
+                reader.ood_counter.count(UNFAMILIAR_FRAME in answer.warnings)
+        segments = timeline.segments
+        if segments:
+            end_s = min(segments[-1].end_s, reader.end_s(steps[-1].time_s))
+            segments[-1] = segments[-1].model_copy(update={"end_s": end_s})
+        reason = None if steps else nothing_usable(reader.unassessed.stretches)
+        common = self._common_fields(reader, options, *sequence_notices(reader), reason=reason)
+        return Analysis(SurgeryResult(**common, steps=steps, segments=segments))
+
+
+class PhaseTracker:
+    """One operation's state. Only the first frame of each second changes it."""
+
+    def __init__(self, analyser: SurgeryAnalyser, options: Options) -> None:
+        schedule = analyser.manifest.schedule
+        self._analyser, self._seed, self._steps = analyser, options.seed, options.steps
+        self._noise_shape = (2, options.samples or schedule.samples, len(analyser.config.phases))
+        self._cropper = FovCropper()
+        self._memory = analyser.blank_memory()
+        self._second = self._remembered_second = -1
+
+    def advances(self, time_s: float) -> bool:
+        return second_of(time_s) > self._second
+
+    def feed(self, picture: Picture, time_s: float) -> Phase | str:
+        """Answer an uncropped picture with its phase, or with why it was not assessed."""
+        with step("decode"):
+            frame = self._cropper.crop(picture, time_s, adapt=self.advances(time_s))
+        return self.assess(frame)
+
+    def assess(self, frame: Frame) -> Phase | str:
+        return self.take(self._analyser.encode_if_usable(frame), frame.time_s)
+
+    def take(self, encoded: Floats | str, time_s: float) -> Phase | str:
+        """Answer a frame's tokens, or pass its fault on."""
+        if isinstance(encoded, str):
+            self._second = max(self._second, second_of(time_s))
+            return encoded
+        return self.follow(encoded, time_s)
+
+    def follow(self, tokens: Floats, time_s: float) -> Phase:
+        """Answer a frame that is usable, and has been encoded."""
+        second = second_of(time_s)
+        timing = clock(second, self._remembered_second)
+        probabilities, memory = self._analyser.classify(tokens, self._memory, timing)
+        noise = keyed_noise(self._noise_shape, self._seed, second)
+        estimates = self._analyser.denoise(probabilities, noise, self._steps)
+        answer = summarise(time_s, estimates, self._analyser.config)
+        if self.advances(time_s):
+            self._memory, self._second, self._remembered_second = memory, second, second
+        if self._analyser.ood_detector.is_unfamiliar(tokens):
+            return answer.model_copy(update={"warnings": [UNFAMILIAR_FRAME]})
+        return answer
+
+    def state(self) -> PhaseTrackerState:
+        memory = self._memory.astype("<f4").tobytes()
+        return PhaseTrackerState(
+            self._second, memory, self._cropper.framing, self._remembered_second
+        )
+
+    def restore(self, state: PhaseTrackerState) -> None:
+        self._second, self._cropper.framing = state.second, state.framing
+        self._remembered_second = state.remembered_second
+        self._memory = np.frombuffer(state.memory, "<f4").reshape(self._memory.shape)
+
+
+BRIDGED_GAP_S = 5
+"""A segment runs on across this many seconds without a frame, but never across a bad frame."""
+
+
+class PhaseTimeline:
+    def __init__(self) -> None:
+        self.segments: list[Segment] = []
+        self.unassessed = UnassessedTime()
+        self._second = -1
+        self._interrupted = False
+
+    def add(self, time_s: float, answer: Phase | str) -> None:
+        """A phase, or why there is none. Only the first answer of each second counts."""
+        if (second := second_of(time_s)) <= self._second:
+            return
+        if isinstance(answer, str):
+            self.unassessed.add(second, second + 1, answer)
+        else:
+            self._extend(answer.phase, second)
+        self._second, self._interrupted = second, isinstance(answer, str)
+
+    def _extend(self, phase: str, second: int) -> None:
+        start_s: float = second
+        if self.segments and not self._interrupted:
+            last = self.segments[-1]
+            if last.phase == phase and second - last.end_s <= BRIDGED_GAP_S:
+                start_s = self.segments.pop().start_s
+        self.segments.append(Segment(phase=phase, start_s=start_s, end_s=second + 1))
+
+
+def _phase_lanes(result: SurgeryResult) -> list[Lane]:
+    """Numbered as they first appear. The built-in font has little more than ASCII."""
+    lanes = [
+        Lane(
+            f"{number}  {phase}" if phase.isascii() and phase.isprintable() else f"Phase {number}",
+            BLUE,
+            spans_of(segment for segment in result.segments if segment.phase == phase),
+        )
+        for number, phase in enumerate(dict.fromkeys(one.phase for one in result.segments), 1)
+    ]
+    unsure = [(step.time_s, step.time_s + 1) for step in result.steps if not step.confident]
+    return [*lanes, Lane("Uncertain", ORANGE, unsure)]

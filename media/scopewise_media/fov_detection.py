@@ -1,0 +1,296 @@
+"""Finds the scope's field of view in one picture.
+
+Borders and panels are flat colours that reach a corner. They are peeled off one colour at a time.
+What tells them from a shadow is that the picture begins at their edge with a step, not a fade.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from scopewise_media.frame import Box, Mask, Picture, thumbnail
+
+# Lengths are in pixels of the thumbnail, and colours in levels of 255.
+SHORT_SIDE = 180
+LONGEST_SIDE = 720
+SMALLEST_FIELD = 45
+CORNER = 9
+MOST_LAYERS = 4
+LEAST_TOLERANCE = 5
+MOST_NOISE = 4
+DARK = 40
+LEAST_STEP = 9
+BRIGHTEST_GLOW = 48
+
+LEAST_FLAT_SHARE = 0.6
+"""Of a border. The rest may be insets."""
+LEAST_STEPPED = 0.5
+"""Of a border's outline."""
+LEAST_STEPPED_IF_DARK = 0.3
+"""The rest of a dark border may lie against dark tissue."""
+MOST_SHADOW_SHARE = 0.35
+"""Of the picture. More flat darkness than this goes, even if it has no clear edge."""
+
+SIDES = (np.s_[:, :2], np.s_[:2], np.s_[:, -2:], np.s_[-2:])
+"""The outermost strips, in the order of a box's sides."""
+
+
+class Field(NamedTuple):
+    box: Box
+    distinct: bool
+    """Every side was seen as an edge, so no more of the field can be hidden in the dark."""
+
+
+class Backdrop(NamedTuple):
+    colour: NDArray[np.int64]
+    noise: int
+
+    @property
+    def tolerance(self) -> int:
+        return LEAST_TOLERANCE + 3 * self.noise
+
+    @property
+    def dark(self) -> bool:
+        return bool(self.colour.max() < DARK)
+
+
+class Layer(NamedTuple):
+    """What is left when one backdrop is peeled off."""
+
+    box: Box
+    stepped: bool
+    distinct: bool
+
+
+def find_field(picture: Picture) -> Field:
+    """The bounding box of the scope's picture, or the whole picture if it has no border."""
+    height, width = picture.shape[:2]
+    scale = min(SHORT_SIDE / min(width, height), LONGEST_SIDE / max(width, height))
+    if scale * min(width, height) < SMALLEST_FIELD:
+        return Field(Box(0, 0, width, height), distinct=True)
+    small = thumbnail(picture, round(width * scale), round(height * scale))
+    (left, top, right, bottom), distinct = _peel_all(small)
+    across, down = width / small.shape[1], height / small.shape[0]
+    left, right = min(round(left * across), width - 1), round(right * across)
+    top, bottom = min(round(top * down), height - 1), round(bottom * down)
+    return Field(Box(left, top, max(right, left + 1), max(bottom, top + 1)), distinct)
+
+
+def _peel_all(small: Picture) -> Field:
+    box = whole = Box(0, 0, small.shape[1], small.shape[0])
+    field = None
+    peeled: list[Backdrop] = []
+    while len(peeled) < MOST_LAYERS and (layer := _peel_next(box.crop(small), peeled)):
+        left, top, right, bottom = layer.box
+        box = Box(box.left + left, box.top + top, box.left + right, box.top + bottom)
+        # A faint edge, as between a black bar and a dark border, counts once a step lies within it.
+        if layer.stepped:
+            field = Field(box, layer.distinct)
+    if field:
+        return field
+    if area(box) < (1 - MOST_SHADOW_SHARE) * area(whole):
+        return Field(box, distinct=False)
+    return Field(whole, distinct=box == whole)
+
+
+def _peel_next(small: Picture, peeled: list[Backdrop]) -> Layer | None:
+    """Peels the first backdrop that is not in `peeled` and trims something, and notes it there."""
+    tried = list(peeled)
+    for backdrop in _corner_backdrops(small):
+        if not (backdrop.dark or all(old.dark for old in peeled)):
+            continue  # A screen has one bright backdrop at most. More are colour bars.
+        if any(np.abs(backdrop.colour - old.colour).max() <= old.tolerance // 2 for old in tried):
+            continue
+        tried.append(backdrop)
+        layer = _peel(small, backdrop)
+        if layer and (layer.stepped or backdrop.dark):
+            peeled.append(backdrop)
+            return layer
+    return None
+
+
+def _corner_backdrops(small: Picture) -> Iterator[Backdrop]:
+    ends = (slice(None, CORNER), slice(-CORNER, None))
+    for rows in ends:
+        for columns in ends:
+            # Medians pass over any text or icon in the corner.
+            corner = small[rows, columns].astype(np.int64)
+            colour = _median(corner)
+            noise = int(_median(np.abs(corner - colour)).max())
+            # Shading also spreads the levels, but leaves neighbours in line with each other.
+            grain = int(_median(np.abs(np.diff(np.diff(corner, axis=0), axis=1))).max())
+            if noise <= min(1 + grain, MOST_NOISE):
+                yield Backdrop(colour, noise)
+
+
+def _median(pixels: NDArray[np.int64]) -> NDArray[np.int64]:
+    ranked = np.sort(pixels.reshape(-1, 3), axis=0)
+    return np.asarray(ranked[len(ranked) // 2])
+
+
+def _peel(small: Picture, backdrop: Backdrop) -> Layer | None:
+    red, green, blue = cv2.split(cv2.absdiff(small, np.append(backdrop.colour, 0).astype(float)))
+    contrast = np.asarray(np.maximum(np.maximum(red, green), blue), np.uint8)
+    # The ringing beside anything bright belongs to the backdrop.
+    lit = (contrast > backdrop.tolerance) & (contrast > _peak(contrast, 3) // 4)
+    shape = main_shape(lit, contrast)
+    outline = shape & (_peak((~shape).view(np.uint8), 1) > 0)
+    steps = outline & _rises_at_once(contrast * shape, backdrop.tolerance)
+    circle = enclosing_circle_box(steps, shape & (contrast > BRIGHTEST_GLOW))
+
+    left, top, width, height = cv2.boundingRect(shape.view(np.uint8))
+    box = Box(left, top, left + width, top + height)
+    seen = _sides_seen(box.crop(outline), box.crop(steps))
+    if circle:
+        # The circle restores a rim that is too dim to see, and cuts off any glow beyond it.
+        box = _choose(seen, intersection(box, circle), circle)
+    else:
+        # An unseen side, with no backdrop beyond it, is only tissue of the backdrop's colour.
+        beyond = [np.median(contrast[side]) <= backdrop.tolerance for side in SIDES]
+        box = _choose(np.logical_or(seen, beyond), box, Box(0, 0, *shape.shape[::-1]))
+
+    if min(box.right - box.left, box.bottom - box.top) < SMALLEST_FIELD or area(box) == shape.size:
+        return None
+    if circle:
+        return Layer(box, stepped=True, distinct=True)
+    stepped = float(steps.sum() / max(outline.sum(), 1))
+    # Compression stains a panel around its text. A step all along its edge makes up for that.
+    level = DARK if backdrop.dark else backdrop.noise + (8 if stepped > 0.95 else 2)
+    if not _is_border(contrast, box, level):
+        return None
+    least = LEAST_STEPPED_IF_DARK if backdrop.dark else LEAST_STEPPED
+    return Layer(box, stepped >= least, all(seen))
+
+
+def _rises_at_once(contrast: NDArray[np.uint8], floor: int) -> Mask:
+    """A step has made most of its rise within 3 pixels. A fade goes on rising for 8."""
+    rise, later_rise = (_peak(contrast, reach).astype(np.int16) - floor for reach in (3, 8))
+    return (rise >= LEAST_STEP) & (9 * rise > 5 * later_rise)
+
+
+def _peak(levels: NDArray[np.uint8], reach: int) -> NDArray[np.uint8]:
+    return np.asarray(cv2.dilate(levels, np.ones((2 * reach + 1,) * 2, np.uint8)), np.uint8)
+
+
+def _choose(sides: ArrayLike, box: Box, otherwise: Box) -> Box:
+    return Box(*np.where(sides, box, otherwise).tolist())
+
+
+def _is_border(contrast: NDArray[np.uint8], box: Box, level: int) -> bool:
+    """Is most of what the box leaves out within this level of the backdrop?"""
+    left_out = np.ones(contrast.shape, np.bool_)
+    box.crop(left_out)[:] = False
+    between_letters = cv2.erode(contrast, np.ones((5, 5), np.uint8))
+    if np.mean(between_letters[left_out] <= level) < LEAST_FLAT_SHARE:
+        return False
+    # Smooth tissue strays all round one colour. A border stays on it.
+    levels = contrast[left_out]
+    return bool(2 * np.count_nonzero(levels <= level) >= np.count_nonzero(levels <= level + 14))
+
+
+def _sides_seen(outline: Mask, steps: Mask) -> list[bool]:
+    """For each side: does the outline touch it mostly, or long, as a step?"""
+    return [bool(steps[at].sum() >= min(outline[at].sum() / 2, SMALLEST_FIELD)) for at in SIDES]
+
+
+THICKEST_TEXT = 7
+NARROWEST_INSET = 10
+INSET_FILL = 0.85
+"""An inset fills its bounding box. A piece of the field, cut off by a dark tool, does not."""
+TALLEST_INSET = 0.65
+"""As a share of the field's height."""
+CIRCLE_SLACK = 1.5
+
+
+def area(box: Box) -> int:
+    return (box.right - box.left) * (box.bottom - box.top)
+
+
+def union(a: Box, b: Box) -> Box:
+    return Box(
+        min(a.left, b.left), min(a.top, b.top), max(a.right, b.right), max(a.bottom, b.bottom)
+    )
+
+
+def intersection(a: Box, b: Box) -> Box:
+    return Box(
+        max(a.left, b.left), max(a.top, b.top), min(a.right, b.right), min(a.bottom, b.bottom)
+    )
+
+
+def main_shape(lit: Mask, contrast: NDArray[np.uint8]) -> Mask:
+    """The part of `lit` that is the scope's picture, with its holes filled."""
+    brush = np.ones((THICKEST_TEXT, THICKEST_TEXT), np.uint8)
+    solid = cv2.morphologyEx(
+        lit.view(np.uint8), cv2.MORPH_OPEN, brush, borderType=cv2.BORDER_CONSTANT, borderValue=[0]
+    )
+    contours, _ = cv2.findContours(solid, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    filled = np.zeros(lit.shape, np.uint8)
+    if not contours:
+        return filled.view(np.bool_)
+    pieces = sorted(contours, key=lambda piece: -_weight(contrast, *cv2.boundingRect(piece)))
+    for rank, piece in enumerate(pieces):
+        _, _, width, height = cv2.boundingRect(piece)
+        if rank == 0 or cv2.contourArea(piece) < INSET_FILL * (width - 1) * (height - 1):
+            cv2.drawContours(filled, [piece], 0, [1], cv2.FILLED)
+    for view, weights in ((filled, contrast), (filled.T, contrast.T)):
+        start, stop = _main_span(view.sum(axis=0, dtype=np.int64), (view * weights).sum(axis=0))
+        view[:, :start] = view[:, stop:] = 0
+    return filled.view(np.bool_)
+
+
+def _weight(contrast: NDArray[np.uint8], left: int, top: int, width: int, height: int) -> int:
+    """Contrast, not area, so that a wide but faint border is never taken for the picture."""
+    return int(contrast[top : top + height, left : left + width].sum())
+
+
+def _main_span(heights: NDArray[np.int64], weights: NDArray[np.uint64]) -> tuple[int, int]:
+    """The heaviest unbroken run of columns, less any inset that touches either end of it."""
+    runs = np.flatnonzero(np.diff(heights > 0, prepend=False, append=False)).reshape(-1, 2)
+    start, stop = max(runs.tolist(), key=lambda run: weights[run[0] : run[1]].sum())
+    run = heights[start:stop]
+    return start + _inset_width(run), stop - _inset_width(run[::-1])
+
+
+def _inset_width(heights: NDArray[np.int64]) -> int:
+    """How many of the first columns form a low ledge, which no convex field has."""
+    ledge = heights[min(2, len(heights) - 1)]
+    if ledge > TALLEST_INSET * heights.max():
+        return 0
+    width = 2 + int(np.argmax(np.abs(heights[2:] - ledge) > 1)) if len(heights) > 2 else 0
+    return width if width >= NARROWEST_INSET else 0
+
+
+def enclosing_circle_box(edge: Mask, shape: Mask) -> Box | None:
+    """The box of the circle that most of `edge` lies on, if there is one and it holds `shape`."""
+    points = np.asarray(np.argwhere(edge)[:, ::-1] + 0.5, np.float64)
+    if len(points) < min(shape.shape) / 2:
+        return None
+    # Each of a fixed set of triples proposes a circle, and the best supported one is refined.
+    triples = points[np.random.default_rng(0).integers(len(points), size=(32, 3))]
+    centres, radii = _fit_circles(triples)
+    misses = np.abs(np.linalg.norm(points - centres[:, None], axis=2) - radii[:, None])
+    on_circle = max(misses < CIRCLE_SLACK, key=np.count_nonzero)
+    if on_circle.mean() < 0.6:
+        return None
+    ((x, y),), (radius,) = _fit_circles(points[None, on_circle])
+    if on_circle.sum() < radius:
+        return None  # An arc of under a radian says little about its circle.
+    outside = shape.astype(np.uint8)
+    cv2.circle(outside, (int(x), int(y)), round(radius + 2 * CIRCLE_SLACK), [0], cv2.FILLED)
+    if np.count_nonzero(outside) > 0.005 * np.count_nonzero(shape):
+        return None
+    left, right = np.clip([x - radius - 0.5, x + radius + 0.5], 0, shape.shape[1])
+    top, bottom = np.clip([y - radius - 0.5, y + radius + 0.5], 0, shape.shape[0])
+    return Box(round(left), round(top), round(right), round(bottom))
+
+
+def _fit_circles(points: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Least-squares centres and radii of sets × points × 2, from x² + y² = 2ax + 2by + c."""
+    terms = np.concatenate([2 * points, np.ones_like(points[..., :1])], axis=2)
+    solution = np.linalg.pinv(terms) @ (points**2).sum(axis=2, keepdims=True)
+    centres = solution[:, :2, 0]
+    return centres, np.linalg.norm(points - centres[:, None], axis=2).mean(axis=1)

@@ -13,9 +13,9 @@ from torch import nn
 from scopewise_inference.bundle import Bundle, BundleError
 from scopewise_inference.registry import open_analyser
 from scopewise_inference.runtime import Runtime
-from scopewise_models.backbones import Trunk
+from scopewise_models.backbones import Backbone
 from scopewise_models.diffusion import BETA_END, BETA_START, TRAIN_STEPS
-from scopewise_schemas.base import Schema
+from scopewise_schemas.base import Schema, Task
 from scopewise_schemas.errors import InputError
 from scopewise_schemas.manifest import (
     MANIFEST_FILE,
@@ -26,12 +26,14 @@ from scopewise_schemas.manifest import (
     Schedule,
 )
 from scopewise_training.card import write_manifest_and_card
-from scopewise_training.datasets.cases import Case
-from scopewise_training.graphs import GraphSpec, compare, serialise
-from scopewise_training.int8 import check_scores
-from scopewise_training.run import Run
-from scopewise_training.tasks import RECIPES
-from scopewise_training.trunks import load_trunk, round_weights, trunk_spec
+from scopewise_training.datasets.cases import Case, refuse
+from scopewise_training.engine.backbones import backbone_spec, load_backbone, round_weights
+from scopewise_training.engine.checkpoints import Run
+from scopewise_training.engine.graphs import ExportError, GraphSpec, compare, serialise
+from scopewise_training.evaluation import observe, summarise
+from scopewise_training.evaluation.unseen import of_new_patients
+from scopewise_training.tasks import TASKS
+from scopewise_training.train import make_plan
 
 VERSION_FORM = "%Y.%m.%d.%H%M%S"
 
@@ -39,7 +41,7 @@ VERSION_FORM = "%Y.%m.%d.%H%M%S"
 class Exported(Schema):
     bundle: Path
     weights: str
-    """How the trunk's are stored."""
+    """How the backbone's are stored."""
     difference_from_torch: dict[str, float]
     validation_scores: dict[str, dict[str, float]]
     """In fp32 and in int8, if they were compared."""
@@ -48,25 +50,25 @@ class Exported(Schema):
 def export(run: Run, out: Path, name: str | None = None, int8_on: Sequence[Case] = ()) -> Exported:
     """Write a bundle, named after its folder by default.
 
-    Its trunk is int8 if the run was trained and validated so, or if the cases `int8_on` score as
+    Its backbone is int8 if the run was trained and validated so, or if the cases `int8_on` score as
     well that way. The bundle appears whole or not at all, and an older one stays until then.
     """
     out = out.resolve()
     name = name or out.name
     check_name(name, "--name")
     replaced = _graphs_in(out)
-    settings = RECIPES[run.finished().record.task].check(run.record.settings).trunk
-    trunk, scores = load_trunk(run, settings), {}
-    if int8_on and not any(isinstance(layer, nn.Linear) for layer in trunk.modules()):
-        raise InputError("--int8 speeds up linear layers, and this trunk has none.")
+    settings = TASKS[run.finished().record.task].recipe.check(run.record.settings).backbone
+    backbone, scores = load_backbone(run, settings), {}
+    if int8_on and not any(isinstance(layer, nn.Linear) for layer in backbone.modules()):
+        raise InputError("--int8 speeds up linear layers, and this backbone has none.")
     rounded = bool(int8_on) or run.record.trained_in_int8
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out.parent, prefix=".export-") as scratch:
         plain, draft = Path(scratch, "fp32", name), Path(scratch, "draft", name)
         if int8_on:
-            _write_bundle(plain, run, trunk, rounded=False)
-            round_weights(trunk)
-        differences = _write_bundle(draft, run, trunk, rounded=rounded)
+            _write_bundle(plain, run, backbone, rounded=False)
+            round_weights(backbone)
+        differences = _write_bundle(draft, run, backbone, rounded=rounded)
         if int8_on:
             scores = check_scores(plain, draft, int8_on)
         stale = replaced - {path.name for path in draft.iterdir()}
@@ -84,11 +86,11 @@ def export(run: Run, out: Path, name: str | None = None, int8_on: Sequence[Case]
     )
 
 
-def _write_bundle(folder: Path, run: Run, trunk: Trunk, *, rounded: bool) -> dict[str, float]:
+def _write_bundle(folder: Path, run: Run, backbone: Backbone, *, rounded: bool) -> dict[str, float]:
     """Gives each graph's difference from torch."""
-    recipe = RECIPES[run.record.task]
-    settings, served = recipe.check(run.record.settings), recipe.served(run, trunk)
-    specs = {"trunk": trunk_spec(trunk, settings.trunk.clip), **served.graphs}
+    recipe = TASKS[run.record.task].recipe
+    settings, served = recipe.check(run.record.settings), recipe.served(run, backbone)
+    specs = {"trunk": backbone_spec(backbone, settings.backbone.clip), **served.graphs}
     torch.manual_seed(0)
     folder.mkdir(parents=True)
     assert run.record.config is not None
@@ -97,7 +99,9 @@ def _write_bundle(folder: Path, run: Run, trunk: Trunk, *, rounded: bool) -> dic
         version=datetime.now(UTC).strftime(VERSION_FORM),
         config=run.record.config,
         fps=settings.fps,
-        preprocessing=Preprocessing(size=trunk.size, grid=trunk.grid, clip=settings.trunk.clip),
+        preprocessing=Preprocessing(
+            size=backbone.size, grid=backbone.grid, clip=settings.backbone.clip
+        ),
         schedule=Schedule(
             train_steps=TRAIN_STEPS,
             beta_start=BETA_START,
@@ -146,3 +150,48 @@ def _verify(folder: Path, specs: dict[str, GraphSpec]) -> dict[str, float]:
     return {
         role: compare(role, spec, runtime.session(bundle, role)) for role, spec in specs.items()
     }
+
+
+LARGEST_LOSS = 0.01
+GUARDED = {
+    Task.SURGERY: ("accuracy", "balanced_accuracy"),
+    Task.COLONOSCOPY: ("auc", "average_precision"),
+    Task.COLPOSCOPY: ("hour_auc",),
+    Task.MAMMOGRAPHY: ("auc",),
+}
+
+
+def validation_cases(run: Run, data: str, layout: str | None = None) -> list[Case]:
+    """Of the run's own data, its validation part. Of any other, the patients that are new to it."""
+    record = run.record
+    plan = make_plan(record.task, data, record.preset, record.settings, layout=layout)
+    refuse(plan.dataset.problems)
+    if plan.record().data_sha256 == record.data_sha256:
+        cases = plan.split.validation
+    else:
+        cases = of_new_patients(
+            record.provenance, [c for c in plan.dataset.cases if c.part != "test"]
+        )
+    if not cases:
+        raise InputError("--int8 needs validation patients, or ones that the run has not seen.")
+    return cases
+
+
+def check_scores(plain: Path, rounded: Path, cases: Sequence[Case]) -> dict[str, dict[str, float]]:
+    """Each guarded score of the two bundles, as a CPU serves them."""
+    before, after = (_scores(folder, cases) for folder in (plain, rounded))
+    if not before:
+        raise InputError("--int8 needs validation patients both with and without a lesion.")
+    for name, score in before.items():
+        if round(score - after[name], 6) > LARGEST_LOSS:
+            raise ExportError(
+                f"int8 lowers the validation {name} from {score:.3f} to {after[name]:.3f}, and "
+                f"{LARGEST_LOSS} is allowed. No bundle was written. Export without --int8."
+            )
+    return {name: {"fp32": score, "int8": after[name]} for name, score in before.items()}
+
+
+def _scores(folder: Path, cases: Sequence[Case]) -> dict[str, float]:
+    analyser = open_analyser(folder, Runtime("cpu"))
+    scores = summarise(observe(analyser, cases, "validation", live=False)).scores
+    return {name: scores[name] for name in GUARDED[analyser.model.task] if name in scores}

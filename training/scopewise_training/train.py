@@ -1,18 +1,153 @@
-"""From a plan to a finished run."""
+"""A training, resolved and checked, before any picture has been decoded."""
 
+import hashlib
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import torch
 from rich.progress import Progress
 
-from scopewise_training.datasets.cases import refuse
-from scopewise_training.job import Job
-from scopewise_training.plan import Plan
-from scopewise_training.run import Run
-from scopewise_training.tasks import RECIPES
-from scopewise_training.team import team
+from scopewise_schemas.base import Task
+from scopewise_schemas.errors import InputError
+from scopewise_schemas.manifest import Provenance
+from scopewise_training.datasets.cases import Case, Dataset, refuse
+from scopewise_training.datasets.phantoms import SYNTHETIC_ONLY, TRAINING_SEEDS
+from scopewise_training.datasets.sources import PHANTOM, open_dataset
+from scopewise_training.datasets.split import Split, split_cases
+from scopewise_training.engine.backbones import is_known, trains_in_int8
+from scopewise_training.engine.checkpoints import Run, RunRecord
+from scopewise_training.engine.distributed import accelerator
+from scopewise_training.engine.job import Job
+from scopewise_training.settings import PATCHES, TrainingSettings, merged
+from scopewise_training.tasks import TASKS
+
+UNTRAINED_BACKBONE = {
+    "untrained_trunk": "Part of this model's encoder has random weights. Its answers show only "
+    "that it runs."
+}
+
+
+@dataclass(frozen=True)
+class Plan:
+    task: Task
+    preset: str
+    settings: TrainingSettings
+    dataset: Dataset
+    earlier: Run | None = None
+    """The run to fine-tune."""
+
+    @cached_property
+    def split(self) -> Split:
+        return split_cases(self.dataset.cases, self.settings.split)
+
+    def changed(self, overrides: Mapping[str, Any]) -> "Plan":
+        settings = TASKS[self.task].recipe.check(merged(self.settings.model_dump(), overrides))
+        return replace(self, settings=settings)
+
+    def problems(self) -> list[str]:
+        found = [*self.dataset.problems, *self.split.problems(self.settings.split)]
+        if self.split.train:
+            found += TASKS[self.task].recipe.problems(self.dataset, self.split, self.settings)
+        if 1 < self.settings.members > len({case.patient for case in self.split.seen}):
+            found.append("There are fewer training patients than members. Lower `members`.")
+        if not is_known(self.settings.backbone.name):
+            found.append("backbone.name is neither one of ours nor a model that timm knows.")
+        return found
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "task": self.task,
+            "preset": self.preset,
+            "dataset": self.dataset.name,
+            "device": accelerator().device.type,
+            "processes": accelerator().num_processes,
+            "settings": self.settings.model_dump(mode="json"),
+            "split": {side: self._counts(cases) for side, cases in vars(self.split).items()},
+            "notes": self.dataset.notes,
+        }
+
+    def patients(self) -> dict[str, list[str]]:
+        return {
+            side: sorted({c.patient for c in cases}) for side, cases in vars(self.split).items()
+        }
+
+    def record(self) -> RunRecord:
+        sides = [[(c.patient, c.digest) for c in cases] for cases in vars(self.split).values()]
+        data = (sides, self.dataset.phases, self.dataset.timelines)
+        return RunRecord(
+            task=self.task,
+            preset=self.preset,
+            settings=self.settings.model_dump(mode="json"),
+            data_sha256=hashlib.sha256(repr(data).encode()).hexdigest(),
+            started_from=self.earlier.record.sha256 if self.earlier else None,
+            processes=accelerator().num_processes,
+            trained_in_int8=trains_in_int8(self.settings.backbone, accelerator().device),
+            provenance=self._provenance(),
+        )
+
+    def _counts(self, cases: list[Case]) -> dict[str, Any]:
+        classes = Counter(name for case in cases for name in TASKS[self.task].recipe.classes(case))
+        return {
+            "patients": len({case.patient for case in cases}),
+            "recordings": len(cases),
+            "classes": dict(sorted(classes.items())),
+        }
+
+    def _provenance(self) -> Provenance:
+        about, backbone, seen = self.settings.about, self.settings.backbone, self.split.seen
+        counted = f"{len(seen)} recordings of {len({case.patient for case in seen})} patients"
+        trained_on = f"{about.trained_on} ({counted})" if about.trained_on else counted
+        fingerprints = {case.fingerprint for case in seen}
+        caveats = self.dataset.caveats | TASKS[self.task].recipe.caveats(self.settings)
+        if not backbone.pretrained and backbone.tuned != "all" and backbone.name != PATCHES:
+            caveats |= UNTRAINED_BACKBONE
+        if self.earlier:
+            before = self.earlier.record.provenance
+            trained_on += f", after {before.trained_on}"
+            fingerprints.update(before.seen)
+            caveats = {c: m for c, m in before.caveats.items() if c not in SYNTHETIC_ONLY} | caveats
+        return Provenance(
+            trained_on=trained_on,
+            intended_use=about.intended_use,
+            licence=about.licence,
+            credit=about.credit,
+            limits=about.limits,
+            caveats=caveats,
+            seen=sorted(fingerprints),
+        )
+
+
+def make_plan(
+    task: Task,
+    data: str,
+    preset: str | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    layout: str | None = None,
+    earlier: Run | None = None,
+) -> Plan:
+    """Without a preset, a fine-tuning takes the settings of the `earlier` run."""
+    if earlier and earlier.finished().record.task != task:
+        raise InputError(f"The --from run is for {earlier.record.task}.")
+    recipe = TASKS[task].recipe
+    name = preset or (
+        earlier.record.preset if earlier else PHANTOM if data == PHANTOM else "starter"
+    )
+    chosen = recipe.preset(name)
+    if earlier:
+        inherited = {} if preset else earlier.record.settings | {"split": chosen["split"]}
+        # A licence binds what is derived from a model, but the data is new.
+        about = earlier.record.settings["about"] | {"trained_on": "", "limits": ""}
+        chosen = merged(chosen, inherited | {"about": about})
+    settings = recipe.check(merged(chosen, overrides or {}))
+    seeds = range(TRAINING_SEEDS, TRAINING_SEEDS + settings.phantoms)
+    dataset = open_dataset(task, data, settings.fps, name=layout, phantom_seeds=seeds)
+    return Plan(task, name, settings, dataset, earlier)
 
 
 def train(
@@ -28,7 +163,7 @@ def train(
     """
     refuse(plan.problems())
     record = plan.record()
-    with team().main_process_first():
+    with accelerator().main_process_first():
         run = Run.start(out, record)
         for name, source in (finished_stages or {}).items():
             if source.has(name) and not run.has(name):
@@ -37,11 +172,11 @@ def train(
         cache = cache or out / "cache"
         job = Job(run, plan.dataset, plan.split, plan.settings, cache, progress, plan.earlier)
         with _tiny_numbers_as_zero():
-            trained = RECIPES[plan.task].train(job)
+            trained = TASKS[plan.task].recipe.train(job)
         run.finish(**vars(trained))
-        if team().is_main_process:
+        if accelerator().is_main_process:
             run.save()
-    team().wait_for_everyone()
+    accelerator().wait_for_everyone()
     return run
 
 

@@ -1,0 +1,18 @@
+"""The training task for mammography."""
+
+from typing import TYPE_CHECKING
+
+from scopewise_training.tasks.base import TrainingTask
+
+if TYPE_CHECKING:
+    from scopewise_training.recipe import Recipe
+
+
+def _recipe() -> "Recipe":
+    # The recipe imports torch, which reading data and scoring do without.
+    from scopewise_training.medvcr.mammography import MammographyRecipe
+
+    return MammographyRecipe()
+
+
+TASK = TrainingTask(make_recipe=_recipe)

@@ -12,8 +12,8 @@ from benchmarks.starters.judge import Eye, Judge
 from scopewise_media.drawing import stamp_synthetic
 from scopewise_media.frame import Mask, Picture, resize
 from scopewise_media.stills import decode_picture, encode_png
-from scopewise_training.datasets.cases import Take
-from scopewise_training.medvcr.clock_labels import enclosed
+from scopewise_training.data.cases import Take
+from scopewise_training.tasks.colposcopy.clock_labels import enclosed
 
 FRAMES_EACH = 8
 BLUR = 0.03

@@ -9,10 +9,10 @@ from scopewise_inference.reader import spread
 from scopewise_inference.registry import open_analyser
 from scopewise_inference.runtime import Runtime
 from scopewise_schemas.options import Options
-from scopewise_training.datasets.cases import Case, Take
-from scopewise_training.datasets.sources import open_dataset
-from scopewise_training.evaluation.replay import Replay
-from scopewise_training.evaluation.unseen import of_new_patients
+from scopewise_training.data.cases import Case, Take
+from scopewise_training.evaluation import of_new_patients
+from scopewise_training.metrics.observations import Replay
+from scopewise_training.sources import open_dataset
 
 
 @dataclass(frozen=True)

@@ -47,9 +47,9 @@ def evaluate(
     """Score a bundle as it is served, on the patients that it was not trained on."""
     from scopewise_inference.registry import open_analyser
     from scopewise_service.settings import load_settings
-    from scopewise_training.datasets.phantoms import EVALUATION_SEEDS
-    from scopewise_training.datasets.sources import open_dataset
+    from scopewise_training.data.phantoms import EVALUATION_SEEDS
     from scopewise_training.evaluation import observe, summarise, unseen_cases, write_report
+    from scopewise_training.sources import open_dataset
 
     chosen = parse_options(options)
     if record and (benchmark or chosen != Options()):
@@ -72,7 +72,7 @@ def evaluate(
     if out:
         write_report(report, out)
     if record:
-        from scopewise_training.evaluation.scorecard import record_scores
+        from scopewise_training.evaluation import record_scores
 
         record_scores(folder, manifest, report, SCORE_METHOD)
     print_json(report.model_dump(exclude={"headline", "details", "tables", "plots"}))
@@ -92,8 +92,8 @@ def score(
 ) -> None:
     """Score anyone's surgical phase predictions, in percent."""
     from scopewise_training.evaluation import summarise, write_report
-    from scopewise_training.evaluation.labels.folders import observe_folders
-    from scopewise_training.evaluation.report import in_percent
+    from scopewise_training.metrics.report import in_percent
+    from scopewise_training.tasks.surgery.observations import observe_folders
 
     report = summarise(observe_folders(truth_dir, predicted_dir, dataset, fps))
     if out:
@@ -114,11 +114,10 @@ def calibrate(
     """Refit a bundle's probabilities, thresholds and familiar pictures on your own cases."""
     from scopewise_inference.bundle import Bundle
     from scopewise_service.settings import load_settings
-    from scopewise_training.calibration.keeping import check_destination, keep_copy, keep_in_place
-    from scopewise_training.calibration.refit import refit
-    from scopewise_training.datasets.phantoms import CALIBRATION_SEEDS
-    from scopewise_training.datasets.sources import open_dataset
-    from scopewise_training.evaluation.unseen import of_new_patients
+    from scopewise_training.data.phantoms import CALIBRATION_SEEDS
+    from scopewise_training.evaluation import of_new_patients
+    from scopewise_training.refit import check_destination, refit, write_copy, write_in_place
+    from scopewise_training.sources import open_dataset
 
     folder = bundle_folder(bundle)
     opened = Bundle.open(folder)
@@ -138,9 +137,9 @@ def calibrate(
     with progress_bar() as progress:
         fitted = refit(opened, load_settings().runtime(), cases, found.name, progress)
     if out:
-        keep_copy(opened, fitted.manifest, out)
+        write_copy(opened, fitted.manifest, out)
     else:
-        keep_in_place(opened, fitted.manifest)
+        write_in_place(opened, fitted.manifest)
     for line in (*found.notes, f"Used {len(cases)} of {len(found.cases)} cases."):
         note(line)
     print_json(

@@ -14,8 +14,8 @@ from scopewise_schemas.base import Task
 from scopewise_schemas.errors import InputError
 
 if TYPE_CHECKING:
-    from scopewise_training.experiments.trials import Bench
-    from scopewise_training.plan import Plan
+    from scopewise_training.experiments import TrialRunner
+    from scopewise_training.train import Plan
 
 Data = Annotated[
     str, typer.Argument(help="A dataset's folder, a sheet or index file, or the word phantom.")
@@ -82,8 +82,8 @@ def export(
 ) -> None:
     """Write a run as an ONNX bundle, and compare each graph with torch."""
     from scopewise_training import export as exporting
-    from scopewise_training.int8 import validation_cases
-    from scopewise_training.run import Run
+    from scopewise_training.engine.checkpoints import Run
+    from scopewise_training.export import validation_cases
 
     finished = Run.open(run).finished()
     cases = validation_cases(finished, int8, dataset) if int8 else []
@@ -108,14 +108,14 @@ def crossvalidate(
 ) -> None:
     """Train, export and evaluate once for each fold of the patients."""
     from scopewise_inference.bundle import Bundle
-    from scopewise_training.experiments import crossvalidation
+    from scopewise_training import experiments
 
     if record and benchmark:
         raise InputError("--record keeps the scores as served: leave out --benchmark.")
     bundle = Bundle.open(record) if record else None
     plan = _plan(task, data, dataset, preset, config, assignments, earlier)
-    with _bench(task, cache or out / "cache", benchmark) as bench:
-        scores = crossvalidation.crossvalidate(plan, folds, out, bench, bundle)
+    with _trial_runner(task, cache or out / "cache", benchmark) as runner:
+        scores = experiments.crossvalidate(plan, folds, out, runner, bundle)
     _print_once(scores)
 
 
@@ -134,13 +134,13 @@ def ablate(
     benchmark: Benchmark = False,
 ) -> None:
     """Train, export and evaluate every row of one of the papers' ablation tables."""
-    from scopewise_training.experiments import ablation
-    from scopewise_training.experiments.tables import ablation_for
+    from scopewise_training import experiments
+    from scopewise_training.experiments import ablation_for
 
     rows = ablation_for(task, table)
     plan = _plan(task, data, dataset, preset, config, assignments, None)
-    with _bench(task, cache or out / "cache", benchmark) as bench:
-        outcome = ablation.ablate(plan, rows, seeds, folds, out, bench)
+    with _trial_runner(task, cache or out / "cache", benchmark) as runner:
+        outcome = experiments.ablate(plan, rows, seeds, folds, out, runner)
     _print_once(outcome)
 
 
@@ -153,9 +153,9 @@ def _plan(
     assignments: list[str] | None,
     earlier: Path | None,
 ) -> "Plan":
-    from scopewise_training.plan import make_plan
-    from scopewise_training.run import Run
+    from scopewise_training.engine.checkpoints import Run
     from scopewise_training.settings import read_overrides
+    from scopewise_training.train import make_plan
 
     overrides = read_overrides(config, assignments or [])
     run = Run.open(earlier) if earlier else None
@@ -163,27 +163,27 @@ def _plan(
 
 
 @contextmanager
-def _bench(task: Task, cache: Path, benchmark: bool) -> Iterator["Bench"]:
+def _trial_runner(task: Task, cache: Path, benchmark: bool) -> Iterator["TrialRunner"]:
     from scopewise_service.settings import load_settings
-    from scopewise_training.evaluation.tasks import METHODS
-    from scopewise_training.experiments.trials import Bench
+    from scopewise_training.evaluation import observer_for
+    from scopewise_training.experiments import TrialRunner
 
-    if benchmark and METHODS[task].observe_benchmark is None:
-        raise InputError(f"There is no benchmark protocol for {task}.")
+    # A protocol that the task lacks is refused before any training.
+    observer_for(task, benchmark=benchmark)
     with _progress() as progress:
-        yield Bench(cache, progress, load_settings().runtime(), benchmark)
+        yield TrialRunner(cache, progress, load_settings().runtime(), benchmark)
 
 
 def _progress() -> Progress:
     """Of several processes, only the first reports."""
-    from scopewise_training.team import team
+    from scopewise_training.engine.distributed import accelerator
 
     silent = Progress(console=Console(quiet=True), disable=True)
-    return progress_bar() if team().is_main_process else silent
+    return progress_bar() if accelerator().is_main_process else silent
 
 
 def _print_once(result: object) -> None:
-    from scopewise_training.team import team
+    from scopewise_training.engine.distributed import accelerator
 
-    if team().is_main_process:
+    if accelerator().is_main_process:
         print_json(result)

@@ -9,7 +9,7 @@ import pytest
 from scopewise_media.phantoms import MammographyPhantom, phantom
 from scopewise_media.stills import encode_png
 from scopewise_schemas.base import Side, Stage, Task
-from scopewise_training.datasets.sources import open_dataset
+from scopewise_training.sources import open_dataset
 from tests.console.visit import BUNDLES
 from tests.service.harness import Api, serving
 

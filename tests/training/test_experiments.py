@@ -5,14 +5,13 @@ import torch
 from rich.progress import Progress
 
 from scopewise_schemas.base import Task
-from scopewise_training.experiments import trials
-from scopewise_training.experiments.ablation import ablate
-from scopewise_training.experiments.tables import Ablation
-from scopewise_training.experiments.trials import Bench
-from scopewise_training.plan import make_plan
-from scopewise_training.run import Run
+from scopewise_training import experiments
+from scopewise_training.engine.checkpoints import Run
+from scopewise_training.experiments import TrialRunner, ablate
+from scopewise_training.tasks.ablations import Ablation
+from scopewise_training.train import make_plan
 from tests.training.conftest import CACHE, train_tiny
-from tests.training.indexes import write_surgery
+from tests.training.data.indexes import write_surgery
 
 TINY = ["phantom", "--preset", "tiny", "--out", "out", "--cache", CACHE]
 
@@ -28,7 +27,7 @@ def test_cross_validation_tests_each_patient_once_and_resumes(scopewise, tmp_pat
     assert [fold["patients"] for fold in report["folds"]] == [3, 3]
     assert report["scores"]["frames"] == sum(fold["frames"] for fold in report["folds"])
     assert "<html" in (tmp_path / "out/report.html").read_text()
-    monkeypatch.delattr(trials, "observe")
+    monkeypatch.delattr(experiments, "observe")
     assert scopewise(*command).json == report
 
 
@@ -57,7 +56,7 @@ def test_rows_of_ddim_steps_share_one_model_for_each_seed(tmp_path):
     plan = make_plan(Task.SURGERY, "phantom", "tiny", {"split": {"test_share": 0.25}})
     table = Ablation("Steps", {"one": {}, "five": {}}, steps={"one": 1, "five": 5})
 
-    rows = ablate(plan, table, 2, None, tmp_path, Bench(CACHE, Progress(disable=True))).rows
+    rows = ablate(plan, table, 2, None, tmp_path, TrialRunner(CACHE, Progress(disable=True))).rows
 
     assert len(list(tmp_path.glob("*/*/bundle"))) == 2
     widths = [*rows["one"]["piw_when_wrong"].seeds, *rows["five"]["piw_when_wrong"].seeds]

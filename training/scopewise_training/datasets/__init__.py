@@ -1,1 +1,1 @@
-"""Labelled cases, read from index files or drawn as phantoms."""
+"""This package holds only a released import path."""

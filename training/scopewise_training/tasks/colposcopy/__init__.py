@@ -1,18 +1,34 @@
 """The training task for colposcopy."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from scopewise_training.tasks.base import TrainingTask
+from scopewise_training.tasks.ablations import MEDVCR_ABLATIONS
+from scopewise_training.tasks.base import IndexReader, SheetReader, TrainingTask
+from scopewise_training.tasks.colposcopy import data, scores
 
 if TYPE_CHECKING:
-    from scopewise_training.recipe import Recipe
+    from scopewise_training.engine.recipe import Recipe
 
 
-def _recipe() -> "Recipe":
+def _recipe() -> "Recipe[Any]":
     # The recipe imports torch, which reading data and scoring do without.
-    from scopewise_training.medvcr.colposcopy import ColposcopyRecipe
+    from scopewise_training.tasks.colposcopy.recipe import ColposcopyRecipe
 
     return ColposcopyRecipe()
 
 
-TASK = TrainingTask(make_recipe=_recipe)
+TASK = TrainingTask(
+    make_recipe=_recipe,
+    draw_phantoms=data.draw_phantoms,
+    sheet=SheetReader(data.SHEET_SCHEMA, data.read_sheet),
+    index=IndexReader(data.INDEX_SCHEMA, data.read_index),
+    public_datasets=data.PUBLIC_DATASETS,
+    observe=scores.observe,
+    observe_also_live=None,
+    observe_benchmark=None,
+    score=scores.score,
+    headline=scores.HEADLINE,
+    baselines=scores.BASELINES,
+    ablations=MEDVCR_ABLATIONS,
+    ablation_scores=("recall_at_1", "precision", "hours_predicted", "hour_auc"),
+)

@@ -1,3 +1,0 @@
-from tests.cli.conftest import scopewise
-
-__all__ = ["scopewise"]

@@ -1,0 +1,124 @@
+import re
+
+import numpy as np
+import pytest
+from PIL import ExifTags, Image
+
+from scopewise_media.phantoms import PHASES
+from scopewise_schemas.errors import InputError
+from scopewise_training.data.readers.recordings import check_fit, read_mask, read_outline
+from tests.training.data.files import lesions, patch, read, still, text
+from tests.training.data.indexes import WRITERS
+
+INDEX = """path,sequence,order,polyp,mask,group
+s0/0.jpg,s0,0,0,,g0
+s0/1.jpg,s0,1,1,s0/1.png,g0
+s1/0.jpg,s1,0,0,,
+"""
+
+
+@pytest.fixture
+def read_edited(tmp_path):
+    for name in ("s0/0.jpg", "s0/1.jpg", "s1/0.jpg"):
+        still(tmp_path / name)
+    still(tmp_path / "s0/1.png", patch(255))
+    still(tmp_path / "small.png", patch(255)[:9])
+    return lambda edit: read("colonoscopy", text(tmp_path / "index.csv", edit(INDEX)).parent, 5)
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda text: "\ufeff" + text,
+        lambda text: text.replace(",", ";"),
+        lambda text: text.replace(",", "\t"),
+        lambda text: text.replace(",", " , "),
+        lambda text: text.replace("\n", "\r\n,,,,,\r\n\r\n"),
+        lambda text: "Polyp study, second export\n\n" + text,
+        lambda text: text.replace("path,sequence", "Path,SEQUENCE"),
+        lambda text: text.replace(",g0", ",G0", 1),
+        lambda text: text.replace("/", "\\"),
+        lambda text: text.replace(",1,s", ",TRUE,s"),
+        lambda text: "\n".join(text.splitlines()[at] for at in (0, 3, 2, 0, 1)),
+    ],
+)
+def test_an_index_as_people_save_it(edit, read_edited):
+    dataset = read_edited(edit).sound()
+    assert dataset.name == "index"
+    assert {c.patient: lesions(c) for c in dataset.cases} == {"g0": [False, True], "s1": [False]}
+    shot = dataset.cases[0].shots[1]
+    assert (shot.time_s, shot.load_mask().sum(), shot.load().shape) == (0.2, 32, (24, 32, 3))
+    assert [path.name for path in dataset.cases[0].files] == ["0.jpg", "1.jpg", "1.png"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("s0/1.jpg", "Jane Doe.jpg", "Row 3 .* does not exist"),
+        ("s0/1.jpg", "Jane" * 99, "Row 3 .* path"),
+        ("s0,1,", "s0,Jane,", "Row 3 .* order must be a number"),
+        ("s0,1,", "s0,0,", "Row 3 .* repeats that of row 2"),
+        ("s0,0,0", "s0,0,Jane", "Row 2 .* polyp must be one of yes, no"),
+        (",,g0", ",,Jane", "Row 3 .* group differs"),
+        ("s0/1.png", "small.png", "Row 3 .* mask: It differs in size"),
+    ],
+)
+def test_a_faulty_index_gets_its_cause_and_row(old, new, cause, read_edited):
+    [problem] = read_edited(lambda text: text.replace(old, new)).problems
+    assert re.match(cause, problem)
+    assert "jane" not in problem.casefold()
+
+
+def test_an_index_that_lacks_a_column(read_edited):
+    with pytest.raises(InputError, match="the index has no polyp column"):
+        read_edited(lambda text: text.replace("polyp", "finding"))
+
+
+def test_label_files_beside_the_frames_become_timelines(tmp_path):
+    WRITERS["surgery"](tmp_path, patients=1)
+    dataset = read("surgery", tmp_path).sound()
+    assert dataset.phases == list(PHASES)
+    assert dataset.timelines == {"v9": [phase for phase in PHASES for _ in range(4)]}
+
+
+def test_indexes_of_stills(tmp_path):
+    for task in ("colposcopy", "mammography"):
+        WRITERS[task](tmp_path / task, patients=1)
+        dataset = read(task, tmp_path / task).sound()
+        [case] = dataset.cases
+        assert (dataset.name, case.is_stills, case.has_lesion) == ("index", True, True)
+        assert all(take.mask().any() for take in case.takes() if take.shot.lesion)
+
+
+@pytest.mark.parametrize(
+    "pixels",
+    [
+        patch((0, 0, 0, 255)),
+        patch((255, 255, 0, 100)),
+        patch((255, 0, 255, 255), ground=(0, 0, 0, 255)),
+        patch((0, 0, 255)),
+        patch(1),
+    ],
+    ids=["transparent", "highlighter", "opaque RGBA", "RGB", "0 and 1"],
+)
+def test_strokes_on_any_ground(tmp_path, pixels):
+    path = still(tmp_path / "a.png", pixels)
+    assert np.array_equal(read_outline(path), patch(1))
+    assert np.array_equal(read_mask(path), patch(1))
+
+
+def test_blank_and_white_outlines(tmp_path):
+    assert not read_outline(
+        still(tmp_path / "a.png", patch((9, 9, 9, 0), (255, 255, 255, 0)))
+    ).any()
+    with pytest.raises(InputError, match="ground is light"):
+        read_outline(still(tmp_path / "b.png", patch((255, 0, 255), ground=255)))
+
+
+@pytest.mark.parametrize("suffix", ["png", "jpg", "tiff"])
+def test_a_mask_is_turned_upright_like_its_picture(tmp_path, suffix):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    mask = still(tmp_path / f"mask.{suffix}", np.rot90(patch(255)), exif=exif)
+    check_fit(mask, still(tmp_path / "picture.png"))
+    assert np.array_equal(read_mask(mask), patch(1))

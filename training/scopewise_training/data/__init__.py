@@ -1,0 +1,1 @@
+"""Labelled cases, and the readers from which each task builds them."""

@@ -1,0 +1,241 @@
+"""The form that every dataset takes, whatever its files look like, and the log of its faults."""
+
+import hashlib
+import math
+import re
+import sys
+from collections import Counter
+from collections.abc import Callable, Container, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+from scopewise_media.fov import FovCropper
+from scopewise_media.frame import Frame, Mask, Picture
+from scopewise_media.recording import open_recording
+from scopewise_media.tasks.mammography import crop_mammogram
+from scopewise_schemas.base import Side, Stage
+from scopewise_schemas.errors import InputError
+
+BACKGROUND = "Background"
+"""The phase of the gaps between a dataset's labelled segments."""
+HASHED_BYTES = 1 << 22
+"""From each end of a large file."""
+
+Part = Literal["train", "validation", "test"]
+
+
+@dataclass(frozen=True, slots=True)
+class Shot:
+    """One moment and its labels. Masks and the os refer to its picture before the crop."""
+
+    time_s: float
+    load: Callable[[], Picture] | None = None
+    """None if the picture is in the case's video."""
+    phase: str = ""
+    """Empty where no phase is known."""
+    lesion: bool | None = None
+    load_mask: Callable[[], Mask] | None = None
+    """The lesion's area, or its outline."""
+    stage: Stage | None = None
+    os: tuple[float, float] | None = None
+    side: Side | None = None
+
+
+@dataclass(frozen=True)
+class Take:
+    """A shot's picture, cropped and judged as it would be in service."""
+
+    shot: Shot
+    frame: Frame
+    uncropped: Picture
+    step: int = 0
+    """The shot's place in its case."""
+
+    def mask(self) -> Mask | None:
+        if self.shot.load_mask is None:
+            return None
+        mask = self.shot.load_mask()
+        if mask.shape != self.uncropped.shape[:2]:
+            raise InputError("A mask or outline differs in size from its picture.")
+        return self.frame.box.crop(mask)
+
+    def os(self) -> tuple[float, float] | None:
+        if self.shot.os is None:
+            return None
+        (height, width), (left, top, right, bottom) = self.uncropped.shape[:2], self.frame.box
+        x, y = self.shot.os[0] * width - left, self.shot.os[1] * height - top
+        return x / (right - left), y / (bottom - top)
+
+
+@dataclass(frozen=True)
+class SampledVideo:
+    path: Path
+    fps: float
+    """The rate at which it is sampled."""
+
+
+@dataclass(frozen=True)
+class Case:
+    """One recording, or one examination's stills."""
+
+    patient: str
+    fingerprint: str
+    """Recognises the recording again without naming it."""
+    shots: list[Shot]
+    """Of a video: one for each step of 1/fps from its start, or none if no frame has a label."""
+    is_stills: bool = False
+    video: SampledVideo | None = None
+    files: tuple[Path, ...] = ()
+    """Every video, picture and mask that it reads, so that a change to one is noticed."""
+    part: Part | None = None
+    """Where its dataset or sheet puts it."""
+    lesion: bool | None = None
+    """A label for the whole recording."""
+    hours: frozenset[int] | None = None
+    """Colposcopy: the biopsy hours, where they are given in place of outlines."""
+    stage_times_s: Mapping[Stage, float] = field(default_factory=dict)
+
+    @property
+    def has_lesion(self) -> bool:
+        return bool(self.lesion or self.hours or any(shot.lesion for shot in self.shots))
+
+    def takes(self, steps: Container[int] | None = None) -> Iterator[Take]:
+        """All, or those at these steps. One picture is in memory at a time."""
+        cropper = FovCropper()
+        for step, shot, picture in self._pictures(range(sys.maxsize) if steps is None else steps):
+            if shot.side:
+                frame = crop_mammogram(picture, shot.time_s)
+            else:
+                frame = (FovCropper() if self.is_stills else cropper).crop(picture, shot.time_s)
+            yield Take(shot, frame, picture, step)
+
+    def usable(self, steps: Container[int] | None = None) -> Iterator[Take]:
+        return (take for take in self.takes(steps) if not take.frame.fault)
+
+    def count_steps(self) -> int:
+        if self.shots or self.video is None:
+            return len(self.shots)
+        recording, fps = open_recording([self.video.path]), self.video.fps
+        if recording.expected_duration_s:
+            return math.ceil(recording.expected_duration_s * fps)
+        return sum(1 for _ in recording.pictures(fps))
+
+    @cached_property
+    def digest(self) -> str:
+        """Changes with any label, and with any file's length or ends."""
+        labels = [
+            (s.time_s, s.phase, s.lesion, s.stage, s.os, s.side, s.load_mask is None)
+            for s in self.shots
+        ]
+        whole = (self.lesion, self.hours and sorted(self.hours), sorted(self.stage_times_s.items()))
+        contents = (self.fingerprint, self.video and self.video.fps, *map(fingerprint, self.files))
+        return hashlib.sha256(repr((labels, whole, contents)).encode()).hexdigest()
+
+    def _pictures(self, steps: Container[int]) -> Iterator[tuple[int, Shot, Picture]]:
+        if self.video is None:
+            for step, shot in enumerate(self.shots):
+                if shot.load and step in steps:
+                    yield step, shot, shot.load()
+            return
+        for time_s, picture in open_recording([self.video.path]).pictures(self.video.fps):
+            step = math.floor(time_s * self.video.fps + 1e-6)
+            if 0 < len(self.shots) <= step:
+                return
+            if step in steps:
+                shot = replace(self.shots[step], time_s=time_s) if self.shots else Shot(time_s)
+                yield step, shot, picture
+
+
+@dataclass(frozen=True)
+class Dataset:
+    cases: list[Case]
+    phases: list[str] = field(default_factory=list)
+    """In the dataset's own order. `BACKGROUND`, if it occurs, is last."""
+    timelines: dict[str, list[str]] = field(default_factory=dict)
+    """Whole operations by patient, as a phase for each second, with no pictures."""
+    caveats: dict[str, str] = field(default_factory=dict)
+    """What every result of a model trained on this data has to say."""
+    name: str = ""
+    """The layout that it was read as, such as `cholec80` or `sheet`."""
+    problems: list[str] = field(default_factory=list)
+    """Every fault that was found, a line each. A dataset that has any is not used."""
+    notes: list[str] = field(default_factory=list)
+    """What was left out or assumed, and is no fault."""
+
+    def sound(self) -> "Dataset":
+        refuse(self.problems)
+        return self
+
+
+def refuse(problems: list[str]) -> None:
+    if len(problems) > 1:
+        raise InputError(
+            f"{problems[0]} That is the first of {len(problems)} problems, "
+            "which `scopewise train --dry-run` lists."
+        )
+    if problems:
+        raise InputError(problems[0])
+
+
+def fingerprint(path: Path) -> str:
+    """A hash of a small file, or of a large one's length and ends."""
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        content = file.read(HASHED_BYTES)
+        if size > HASHED_BYTES:
+            file.seek(size - HASHED_BYTES)
+            content += file.read() + str(size).encode()
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+MAX_ALIKE = 20
+"""Problems that differ only in their numbers are listed this often, and then counted."""
+
+
+class ProblemLog:
+    def __init__(self) -> None:
+        self.notes: list[str] = []
+        self._listed: list[str] = []
+        self._counts: Counter[str] = Counter()
+        self._latest: dict[str, str] = {}
+
+    @property
+    def problems(self) -> list[str]:
+        return self._listed + [
+            f"{self._latest[kind]} Like it, {count - MAX_ALIKE - 1} more are not listed."
+            if count > MAX_ALIKE + 1
+            else self._latest[kind]
+            for kind, count in self._counts.items()
+            if count > MAX_ALIKE
+        ]
+
+    def problem(self, line: str) -> None:
+        kind = re.sub(r"\d+", "", line)
+        self._counts[kind] += 1
+        self._latest[kind] = line
+        if self._counts[kind] <= MAX_ALIKE:
+            self._listed.append(line)
+
+    def note(self, line: str) -> None:
+        if line not in self.notes:
+            self.notes.append(line)
+
+    def left_out(self, what: str, count: int) -> None:
+        if count:
+            self.note(f"Left out: {what} ({count}).")
+
+    @contextmanager
+    def attempt(self, place: str) -> Iterator[None]:
+        """An `InputError` ends the block, and becomes a problem at `place`."""
+        try:
+            yield
+        except InputError as error:
+            self.problem(f"{place}: {error}")
+
+
+def nth(thing: str, number: int) -> str:
+    """Points to a file without its name, which may name a patient."""
+    return f"{thing} {number} in order of name"

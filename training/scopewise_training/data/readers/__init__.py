@@ -1,0 +1,1 @@
+"""Readers of the folders, recordings and label files that datasets are made of."""

@@ -1,0 +1,176 @@
+"""Reads a dataset's stills, masks and videos.
+
+Pictures are checked by their headers now, and loaded later. A video's labels, given by frame or
+by time, are laid over the steps at which it is sampled.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import ExifTags, Image, ImageOps
+
+from scopewise_media import limits
+from scopewise_media.decoding.images import image_format, open_image
+from scopewise_media.frame import Mask, Picture
+from scopewise_media.recording import open_recording
+from scopewise_media.stills import read_still
+from scopewise_schemas.errors import InputError
+from scopewise_training.data.cases import Case, Part, SampledVideo, Shot, fingerprint
+
+_MOST_MARKED = 0.9
+"""An opaque outline that marks more than this has been drawn on white."""
+
+
+def loader(path: Path, place: str) -> Callable[[], Picture]:
+    def load() -> Picture:
+        try:
+            return read_still(path)
+        except InputError as error:
+            raise InputError(f"{place}: {error}") from error
+
+    return load
+
+
+def check_still(path: Path) -> None:
+    if not open_recording([path]).is_stills:
+        raise InputError("The file is a video, where a single picture is needed.")
+
+
+def check_fit(mask: Path, picture: Path) -> None:
+    with picture.open("rb") as file:
+        is_dicom = image_format(file.read(16)) is None
+    size = shown_size(mask)
+    if not is_dicom and size != shown_size(picture):
+        raise InputError("It differs in size from its picture.")
+
+
+def shown_size(path: Path) -> tuple[int, int]:
+    """Width and height, once upright."""
+    with _opened(path) as image:
+        # Pillow has turned a TIFF's size already, and would decode a PNG to look for more EXIF.
+        exif = {} if image.format == "TIFF" else Image.Image.getexif(image)
+        is_sideways = exif.get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        return (image.height, image.width) if is_sideways else image.size
+
+
+def read_mask(path: Path) -> Mask:
+    """What is opaque on a transparent ground, or else what is light on black."""
+    colours, opaque = _layers(path)
+    return _light(colours) if opaque.all() else opaque
+
+
+def read_outline(path: Path) -> Mask:
+    colours, opaque = _layers(path)
+    if not opaque.all():
+        return opaque
+    if (strokes := _light(colours)).mean() > _MOST_MARKED:
+        raise InputError("Its ground is light. Save the strokes on a transparent or black ground.")
+    return strokes
+
+
+def read_magenta(path: Path) -> Mask:
+    """The magenta strokes among those of other colours."""
+    colours, opaque = _layers(path)
+    magenta: Mask = (colours[..., 0] > 127) & (colours[..., 1] < 100) & (colours[..., 2] > 127)
+    return magenta & opaque
+
+
+def _light(colours: NDArray[np.uint8]) -> Mask:
+    brightness = np.maximum(np.maximum(colours[..., 0], colours[..., 1]), colours[..., 2])
+    # Labelling tools also save masks as 0 and 1.
+    return brightness > (0 if brightness.max() == 1 else 127)
+
+
+def _layers(path: Path) -> tuple[NDArray[np.uint8], Mask]:
+    with _opened(path) as image:
+        pixels = np.asarray(ImageOps.exif_transpose(image).convert("RGBA"))
+    # A highlighter's strokes are less than half opaque.
+    return pixels[..., :3], pixels[..., 3] > min(127, pixels[..., 3].max() // 2)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Image.Image]:
+    check_still(path)
+    with path.open("rb") as file, open_image(file, limits.MAX_STILL_PIXELS) as image:
+        yield image
+
+
+T = TypeVar("T")
+
+
+class PhaseSpan(NamedTuple):
+    start_s: float
+    end_s: float
+    phase: str
+
+
+def duration_of(video: Path) -> float:
+    recording = open_recording([video])
+    if recording.is_stills:
+        raise InputError("The file is a single picture, where a video is needed.")
+    if recording.expected_duration_s is None:
+        raise InputError("The video doesn't state its length. Export it as MP4.")
+    return recording.expected_duration_s
+
+
+def steps_before(time_s: float, fps: float) -> int:
+    return math.ceil(time_s * fps - 1e-6)
+
+
+def overruns(end_s: float, other_end_s: float, fps: float) -> bool:
+    """By more than one step, or one second if that is longer: times are typed in seconds."""
+    return steps_before(end_s, fps) - steps_before(other_end_s, fps) > math.ceil(fps)
+
+
+def labels_by_step(
+    spans: Iterable[tuple[float, float, T]], duration_s: float, fps: float, gap: T
+) -> list[T]:
+    """A label for each step. Where spans overlap, the one that starts later counts."""
+    labels = [gap] * steps_before(duration_s, fps)
+    for start_s, end_s, label in sorted(spans, key=lambda span: span[0]):
+        first, stop = steps_before(start_s, fps), min(steps_before(end_s, fps), len(labels))
+        labels[first:stop] = [label] * (stop - first)
+    return labels
+
+
+def resample_labels(
+    labels: Sequence[tuple[int, str]], label_fps: float, duration_s: float, fps: float
+) -> list[str]:
+    """From evenly spaced frames, which count from 0 or 1. The longer of the two ends is trimmed."""
+    strides = {later - earlier for (earlier, _), (later, _) in pairwise(labels)} or {1}
+    if labels[0][0] > 1 or len(strides) > 1:
+        raise InputError("Its frame numbers must start at 0 or 1, and rise evenly with no gap.")
+    rate = label_fps / strides.pop()
+    end_s = len(labels) / rate
+    if overruns(end_s, duration_s, fps) or overruns(duration_s, end_s, fps):
+        raise InputError(
+            f"The video lasts {duration_s:.1f} s, but its labels, "
+            f"at {label_fps:.4g} frames a second, last {end_s:.1f} s."
+        )
+    steps = range(steps_before(min(end_s, duration_s), fps))
+    if rate < fps:  # A label holds until the next.
+        return [labels[math.floor(step / fps * rate + 1e-6)][1] for step in steps]
+    return [labels[min(steps_before(step / fps, rate), len(labels) - 1)][1] for step in steps]
+
+
+def phase_shots(phases: Iterable[str], fps: float) -> list[Shot]:
+    return [Shot(step / fps, phase=phase) for step, phase in enumerate(phases)]
+
+
+def video_case(
+    patient: str, video: Path, fps: float, shots: list[Shot], part: Part | None = None
+) -> Case:
+    return Case(
+        patient.casefold(),
+        fingerprint(video),
+        shots,
+        video=SampledVideo(video, fps),
+        files=(video,),
+        part=part,
+    )

@@ -1,0 +1,362 @@
+"""Reads every text or XLSX table: as numbered records, then as rows under a header."""
+
+import csv
+import gzip
+import io
+import re
+import warnings
+import zipfile
+import zlib
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import date, datetime, time, timedelta
+from functools import cached_property
+from itertools import dropwhile, islice
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import openpyxl
+from openpyxl.utils import get_column_letter
+
+from scopewise_schemas.errors import InputError, LimitError
+from scopewise_training.data.cases import ProblemLog
+from scopewise_training.data.cells import AMBIGUOUS_WITH_SEMICOLONS, CellError, Parser
+
+MAX_TEXT_BYTES = 64 * 10**6
+MAX_WORKBOOK_BYTES = 32 * 10**6
+"""Both limits hold after unpacking too."""
+MAX_ROWS = 2_000_000
+MAX_WORKBOOK_CELLS = 5_000_000
+MAX_TITLE_ROWS = 200
+SEPARATORS = "\t;,| "
+_DAY_ZERO = datetime(1899, 12, 31)
+
+Record = tuple[int, list[str]]
+"""A row's number, as a spreadsheet shows it, and its cells."""
+
+
+class NoTableError(InputError):
+    """The file can be read, and is not the table that was sought."""
+
+
+class Records(NamedTuple):
+    separator: str
+    """Empty for a workbook."""
+    rows: Iterator[Record]
+
+
+def read_records(path: Path, title: str, is_first: Callable[[list[str]], bool]) -> Records:
+    """The rows that aren't empty, from the first that `is_first` accepts. Errors say `title`."""
+    content = read_bytes(path, title)
+    if content.startswith(b"PK\3\4"):
+        tables = [("", rows) for rows in _worksheets(content, title) if _begins(rows, is_first)]
+        if len(tables) > 1:
+            raise InputError(f"Several worksheets of {title} hold a table. Keep or show only one.")
+        found: Iterator[tuple[str, Iterable[Record]]] = iter(tables)
+    else:
+        text = _decode(content, title)
+        head = "\n".join(text.split("\n", MAX_TITLE_ROWS)[:MAX_TITLE_ROWS])
+        found = (
+            (separator, _split(text, separator, title, strict=True))
+            for separator in SEPARATORS
+            if _begins(_split(head, separator, title, strict=False), is_first)
+        )
+    for separator, rows in found:
+        return Records(separator, dropwhile(lambda record: not is_first(record[1]), rows))
+    raise NoTableError(f"There is no table in {title}.")
+
+
+def read_bytes(path: Path, title: str) -> bytes:
+    opener = gzip.open if path.suffix.casefold() == ".gz" else open
+    try:
+        with opener(path, "rb") as file:
+            content: bytes = file.read(MAX_TEXT_BYTES + 1)
+    except (OSError, EOFError, zlib.error):
+        raise InputError(f"Can't read {title}: it is missing, locked or damaged.") from None
+    if len(content) > MAX_TEXT_BYTES:
+        raise _too_large(title, f"{MAX_TEXT_BYTES // 10**6} MB")
+    return content
+
+
+def _begins(rows: Iterable[Record], is_first: Callable[[list[str]], bool]) -> bool:
+    return any(is_first(cells) for _, cells in islice(rows, MAX_TITLE_ROWS))
+
+
+def _decode(content: bytes, title: str) -> str:
+    try:
+        text = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read()
+    except UnicodeDecodeError:
+        raise InputError(
+            f"Can't read {title}: it is neither UTF-8 text nor an XLSX file without a password. "
+            "Save it as CSV UTF-8 or as XLSX."
+        ) from None
+    if text.count("\n") > MAX_ROWS:
+        raise _too_large(title, f"{MAX_ROWS:,} rows")
+    return text
+
+
+def _split(text: str, separator: str, title: str, *, strict: bool) -> Iterator[Record]:
+    lines, number = io.StringIO(text), 0
+    rows: Iterable[list[str]] = (
+        map(str.split, lines)
+        if separator == " "
+        else csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+    )
+    try:
+        for number, row in enumerate(rows, 1):
+            if any(cells := list(map(str.strip, row))):
+                yield number, cells
+    except csv.Error:
+        if strict:
+            raise InputError(
+                f"Row {number + 1} of {title} has a stray quotation mark, or an overlong cell."
+            ) from None
+
+
+def _worksheets(content: bytes, title: str) -> list[list[Record]]:
+    try:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            if sum(member.file_size for member in archive.infolist()) > MAX_WORKBOOK_BYTES:
+                raise _too_large(title, f"{MAX_WORKBOOK_BYTES // 10**6} MB unpacked")
+        # openpyxl warns of styles that it doesn't know, and quotes the values of odd cells.
+        with warnings.catch_warnings(action="ignore"):
+            book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
+            return _visible_rows(book.worksheets, title)
+    except InputError:
+        raise
+    except Exception:  # openpyxl raises errors of many types.
+        raise InputError(
+            f"Can't read {title}: it is damaged, or not XLSX. Save it as XLSX or as CSV UTF-8."
+        ) from None
+
+
+def _visible_rows(worksheets: Iterable[Any], title: str) -> list[list[Record]]:
+    tables, cell_count = [], 0
+    for worksheet in (sheet for sheet in worksheets if sheet.sheet_state == "visible"):
+        worksheet.reset_dimensions()  # Some programs state a size that is too small.
+        records = []
+        for number, row in enumerate(worksheet.iter_rows(), 1):
+            cell_count += len(row) or 1
+            if cell_count > MAX_WORKBOOK_CELLS:
+                raise _too_large(title, f"{MAX_WORKBOOK_CELLS:,} cells")
+            if any(cells := ["" if cell.value is None else _shown(cell) for cell in row]):
+                records.append((number, cells))
+        tables.append(records)
+    return tables
+
+
+def _shown(cell: Any) -> str:
+    value = cell.value
+    if isinstance(value, datetime) and value - _DAY_ZERO < timedelta(days=31):
+        value -= _DAY_ZERO  # A time of 24 hours or more, in a format that hides the days.
+    if isinstance(value, date):
+        return f"{value:%Y-%m-%d}"
+    if isinstance(value, time):
+        value = timedelta(0, value.second, value.microsecond, 0, value.minute, value.hour)
+    if isinstance(value, timedelta):
+        return _shown_time(round(value.total_seconds(), 3), cell.number_format)
+    if isinstance(value, float):
+        # Four decimals, since three could be taken for a group of thousands.
+        return str(int(value)) if value.is_integer() else re.sub(r"\.\d{3}$", r"\g<0>0", str(value))
+    return str(value).strip()
+
+
+def _shown_time(total_s: float, number_format: str) -> str:
+    """A spreadsheet stores a typed 12:30 as hours and minutes, but shows it as it was typed."""
+    minutes, seconds = divmod(total_s, 60)
+    hours, minutes = divmod(int(minutes), 60)
+    units = re.sub(r"\[\$[^\]]*\]", "", number_format).casefold()
+    if not seconds and "h" in units and "s" not in units:
+        return f"{hours}:{minutes:02}"
+    shown = f"{minutes:02}:{seconds:06.3f}".removesuffix(".000")
+    return f"{hours}:{shown}" if hours or "h" in units else shown
+
+
+def _too_large(title: str, limit: str) -> LimitError:
+    return LimitError(f"Can't read {title}: it is larger than the limit of {limit}.")
+
+
+T = TypeVar("T")
+H = TypeVar("H", bound=Hashable)
+
+_REMARK = re.compile(r"[(\[].*[)\]]")
+_FOREIGN_UNIT = re.compile(
+    r"[(\[](in )?(min|mins|minutes|ms|frames?|h+:mm|hh:mm:ss:ff)[)\]]", re.IGNORECASE
+)
+
+
+@dataclass(frozen=True)
+class TableSchema:
+    """What a kind of table holds."""
+
+    title: str
+    columns: Mapping[str, str]
+    """Each column's other headings, with spaces between. The first column marks the header."""
+    required: Sequence[str]
+
+    @classmethod
+    def of(cls, title: str, required: str, optional: str = "", **others: str) -> "TableSchema":
+        """From names with spaces between. `others` adds columns that have other headings."""
+        columns = dict.fromkeys(f"{required} {optional}".split(), "")
+        return cls(title, columns | others, required.split())
+
+    def column_of(self, heading: str) -> str | None:
+        return self._headings.get(_plain(heading))
+
+    def is_header(self, cells: list[str]) -> bool:
+        found = {self.column_of(cell) for cell in cells} - {None}
+        return next(iter(self.columns)) in found and len(found) > 1
+
+    def open(self, path: Path) -> tuple[Record, Records]:
+        """The header, and the rows below it."""
+        try:
+            records = read_records(path, self.title, self.is_header)
+        except NoTableError:
+            raise NoTableError(
+                f"There is no header in {self.title} that names {', '.join(self.required)}. "
+                f"The columns that are read: {', '.join(self.columns)}."
+            ) from None
+        return next(records.rows), records
+
+    def columns_in(self, path: Path) -> set[str]:
+        """Empty if the file is some other table."""
+        try:
+            (_, header), _ = self.open(path)
+        except NoTableError:
+            return set()
+        return {column for cell in header if (column := self.column_of(cell))}
+
+    @cached_property
+    def _headings(self) -> dict[str, str]:
+        return {
+            _plain(heading): column
+            for column, others in self.columns.items()
+            for heading in (column, *others.split())
+        }
+
+
+@dataclass(eq=False, slots=True)
+class Row:
+    """A fault goes to the report with its row and column, and the cell then reads as None."""
+
+    title: str
+    number: int
+    cells: dict[str, str]
+    """Has every column of the header, also where the cell is empty."""
+    log: ProblemLog
+    separator: str = ""
+    faulty: bool = False
+
+    def has(self, column: str) -> bool:
+        return bool(self.cells.get(column))
+
+    def get(self, column: str, parse: Parser[T]) -> T | None:
+        if not (text := self.cells.get(column)):
+            return None
+        ambiguity = AMBIGUOUS_WITH_SEMICOLONS.get(parse) if self.separator == ";" else None
+        try:
+            if ambiguity and re.fullmatch(ambiguity[0], text):
+                raise CellError(ambiguity[1])
+            return parse(text)
+        except CellError as error:
+            self.fault(column, str(error))
+            return None
+
+    def need(self, column: str, parse: Parser[T]) -> T | None:
+        if not self.has(column):
+            self.fault(column, "is empty")
+        return self.get(column, parse)
+
+    def place(self, column: str) -> str:
+        return f"Row {self.number} of {self.title}, {column}"
+
+    def fault(self, column: str, problem: str) -> None:
+        self.faulty = True
+        self.log.problem(f"Row {self.number} of {self.title}: {column} {problem}.")
+
+
+def read_rows(path: Path, schema: TableSchema, log: ProblemLog) -> list[Row]:
+    (_, header), (separator, records) = schema.open(path)
+    positions = _positions(header, schema)
+    folded = [cell.casefold() for cell in header]
+    body = [record for record in records if [cell.casefold() for cell in record[1]] != folded]
+    if not body:
+        raise InputError(f"There are no rows below the header of {schema.title}.")
+    # Some programs end every row with a separator. Only some rows being longer means a split cell.
+    width = max(len(header), min(len(cells) for _, cells in body))
+    rows = []
+    for number, cells in body:
+        if separator and (len(cells) > width or any(cells[len(header) :])):
+            log.problem(
+                f"Row {number} of {schema.title} has more cells than the header. "
+                "Put quotation marks around a cell that holds a comma."
+            )
+            continue
+        named = {column: cells[at] if at < len(cells) else "" for column, at in positions.items()}
+        if any(named.values()):
+            rows.append(Row(schema.title, number, named, log, separator))
+    return rows
+
+
+def unread_columns(path: Path, schema: TableSchema) -> list[str]:
+    """As a spreadsheet's letters."""
+    (_, header), _ = schema.open(path)
+    read = _positions(header, schema).values()
+    return [_letter(at) for at, cell in enumerate(header) if cell and at not in read]
+
+
+def grouped(rows: Iterable[Row], column: str, parse: Parser[H]) -> dict[H, list[Row]]:
+    groups = defaultdict(list)
+    for row in rows:
+        if (value := row.need(column, parse)) is not None:
+            groups[value].append(row)
+    return dict(groups)
+
+
+def agreed(rows: Iterable[Row], column: str, parse: Parser[T]) -> T | None:
+    """A value that belongs to all these rows, and need only stand in one of them."""
+    given = [(row, value) for row in rows if (value := row.get(column, parse)) is not None]
+    for row, value in given[1:]:
+        if value != given[0][1]:
+            row.fault(column, f"differs from that of row {given[0][0].number}, of the same case")
+    return given[0][1] if given else None
+
+
+def in_order(rows: Iterable[Row], column: str, parse: Parser[float]) -> list[tuple[float, Row]]:
+    ordered: dict[float, Row] = {}
+    for row in rows:
+        value = row.need(column, parse)
+        if value is not None and (first := ordered.setdefault(value, row)) is not row:
+            row.fault(column, f"repeats that of row {first.number}")
+    return sorted(ordered.items())
+
+
+def _positions(header: list[str], schema: TableSchema) -> dict[str, int]:
+    positions, faults = {}, []
+    meanings = [schema.column_of(cell) for cell in header]
+    for column in schema.columns:
+        found = [at for at, meaning in enumerate(meanings) if meaning == column]
+        found = [at for at in found if _plain(header[at]) == _plain(column)] or found
+        if len(found) > 1:
+            faults.append(f"has several {column} columns ({', '.join(map(_letter, found))})")
+        elif found and _FOREIGN_UNIT.search(header[found[0]]):
+            faults.append(f"gives {column} in a unit other than seconds, mm:ss or h:mm:ss")
+        elif found:
+            positions[column] = found[0]
+        elif column in schema.required:
+            faults.append(f"has no {column} column")
+    if faults:
+        raise InputError(
+            f"The header of {schema.title} {', and '.join(faults)}. "
+            f"The columns that are read: {', '.join(schema.columns)}."
+        )
+    return positions
+
+
+def _plain(heading: str) -> str:
+    return re.sub(r"[\W_]+", "", _REMARK.sub("", heading[:200]).casefold())
+
+
+def _letter(position: int) -> str:
+    return get_column_letter(position + 1) if position < 16384 else str(position + 1)

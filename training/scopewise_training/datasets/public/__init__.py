@@ -1,1 +1,0 @@
-"""The public datasets of both papers, as they are downloaded."""

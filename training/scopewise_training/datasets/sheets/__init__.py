@@ -1,1 +1,0 @@
-"""A clinic's own data: a folder of recordings and one sheet."""

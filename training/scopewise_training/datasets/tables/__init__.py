@@ -1,1 +1,0 @@
-"""The one reader of tables: their files, headers, rows and cells."""

@@ -1,1 +1,0 @@
-"""Reads anyone's phase files as observations, for `scopewise score`."""

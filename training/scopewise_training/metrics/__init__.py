@@ -1,0 +1,1 @@
+"""Scores with bootstrap intervals, and the reports that show them."""

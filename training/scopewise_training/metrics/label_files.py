@@ -1,0 +1,247 @@
+"""Reads anyone's files of true and predicted phases, as text or as NumPy archives.
+
+Each label, a name in any case or a number, gets one spelling. The files don't state their rate,
+so it is inferred to put a truth and its prediction on the same seconds.
+"""
+
+import math
+import re
+import zlib
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+from zipfile import BadZipFile
+
+import numpy as np
+from numpy.lib.npyio import NpzFile
+from numpy.typing import NDArray
+
+from scopewise_schemas.errors import InputError
+from scopewise_training.data.cases import BACKGROUND
+from scopewise_training.data.cells import key
+from scopewise_training.data.readers.phase_files import PROTOCOLS, PhaseProtocol, read_phase_file
+from scopewise_training.metrics.bootstrap import Integers, Values
+from scopewise_training.metrics.phases import runs
+
+Role = Literal["truth", "prediction"]
+
+_FILE_NAME = re.compile(
+    r"(?![.~])(.+?)(?:[-_](?:phase|pred|prediction)s?)*\.(?:(?:txt|csv|tsv)(?:\.gz)?|npz)"
+)
+
+
+@dataclass(frozen=True)
+class LabelFile:
+    title: str
+    frames: Integers
+    """From 0, at a rate that is not known yet."""
+    labels: list[str]
+    is_array: bool = False
+    """Its labels are columns, counted from 0, and it has a row for each second."""
+    logits: Values | None = None
+
+
+def pair_files(truth_dir: Path, predicted_dir: Path, faults: list[str]) -> list[tuple[Path, Path]]:
+    truth, predicted = (
+        _files(truth_dir, "truth", faults),
+        _files(predicted_dir, "prediction", faults),
+    )
+    for lacks, own, other in (("prediction", truth, predicted), ("truth", predicted, truth)):
+        if other and (alone := [path.name for name, path in own.items() if name not in other]):
+            faults.append(f"There is no {lacks} for {', '.join(alone)}.")
+    return [(path, predicted[name]) for name, path in truth.items() if name in predicted]
+
+
+def _files(folder: Path, role: Role, faults: list[str]) -> dict[str, Path]:
+    if not folder.is_dir():
+        faults.append(f"There is no {role} folder named {folder.name!r}.")
+        return {}
+    found = defaultdict(list)
+    for path in sorted(folder.iterdir()):
+        if match := _FILE_NAME.fullmatch(path.name.casefold()):
+            found[match[1]].append(path)
+    if not found:
+        faults.append(f"The {role} folder holds no .txt, .csv, .tsv or .npz file.")
+    faults += [
+        f"The {role} files {' and '.join(path.name for path in paths)} are for one video."
+        for paths in found.values()
+        if len(paths) > 1
+    ]
+    return {name: paths[0] for name, paths in found.items()}
+
+
+def read_label_file(path: Path, role: Role) -> LabelFile:
+    title = f"the {role} {path.name}"
+    if path.suffix.lower() == ".npz":
+        return _read_archive(path, role, title)
+    frames, labels = zip(*read_phase_file(path, title), strict=True)
+    return LabelFile(title, np.array(frames) - (frames[0] == 1), list(labels))
+
+
+def _read_archive(path: Path, role: Role, title: str) -> LabelFile:
+    logits = None
+    if role == "truth":
+        labels = _array(path, "truth", title)
+        if labels.ndim != 1 or (labels % 1).any() or labels.min() < 0:
+            raise InputError(f"In {title}, `truth` is not one row of phase numbers from 0.")
+    else:
+        logits = _array(path, "logits", title).astype(float)
+        if logits.ndim != 2 or logits.shape[1] < 2:
+            raise InputError(f"In {title}, `logits` is not seconds × phases.")
+        labels = logits.argmax(1)
+    return LabelFile(title, np.arange(len(labels)), [str(int(n)) for n in labels], True, logits)
+
+
+def _array(path: Path, name: str, title: str) -> NDArray[Any]:
+    try:
+        with path.open("rb") as file, NpzFile(file, allow_pickle=False) as archive:
+            array = np.asarray(archive[name])
+    except KeyError:
+        raise InputError(f"There is no array named `{name}` in {title}.") from None
+    except (ValueError, EOFError, BadZipFile, zlib.error):
+        raise InputError(f"There is no archive of plain numbers in {title}.") from None
+    if array.dtype.kind not in "iuf" or not array.size or not np.isfinite(array).all():
+        raise InputError(f"In {title}, `{name}` is empty or holds more than finite numbers.")
+    return array
+
+
+def dataset_named(name: str) -> str:
+    if key(name) not in PROTOCOLS:
+        raise InputError(
+            f"--dataset must be one of {', '.join(PROTOCOLS)}. For other phases, leave it out."
+        )
+    return key(name)
+
+
+def detect_dataset(truth: Sequence[LabelFile], predicted: Sequence[LabelFile]) -> str | None:
+    """The first that has all the names in use. Numbers alone don't tell."""
+    names = _names(truth) or _names(predicted)
+    for dataset, protocol in PROTOCOLS.items():
+        with suppress(InputError):
+            if [protocol.phase_of(name) for name in names]:
+                return dataset
+    return None
+
+
+class PhaseNames:
+    """Without a protocol, a phase is spelled as it was first met."""
+
+    def __init__(self, protocol: PhaseProtocol | None) -> None:
+        self._protocol = protocol
+        self._met: dict[str, str] = {}
+
+    def phases(self) -> list[str]:
+        known = self._protocol.phases if self._protocol else ()
+        return [*known, *sorted(self._met.values(), key=_order)]
+
+    def spell(self, file: LabelFile) -> list[str]:
+        spellings = {label: self.phase_of(label, file) for label in dict.fromkeys(file.labels)}
+        return [spellings[label] for label in file.labels]
+
+    def phase_of(self, label: str, file: LabelFile) -> str:
+        if key(label) == key(BACKGROUND):
+            return self._met.setdefault(BACKGROUND, BACKGROUND)
+        if self._protocol is None:
+            if (number := _number(label)) is not None:
+                return self._met.setdefault(str(number), str(number))
+            return self._met.setdefault(key(label) or label, label)
+        if file.is_array:
+            label = str(int(label) + self._protocol.first_number)
+        try:
+            return self._protocol.phase_of(label)
+        except InputError as error:
+            raise InputError(f"There is a label {label[:40]!r} in {file.title}. {error}") from None
+
+
+def mixes_names_and_numbers(truth: Sequence[LabelFile], predicted: Sequence[LabelFile]) -> bool:
+    return bool(_names(truth)) != bool(_names(predicted))
+
+
+def _names(tracks: Sequence[LabelFile]) -> set[str]:
+    labels = {label for file in tracks for label in file.labels}
+    return {label for label in labels if _number(label) is None and key(label) != key(BACKGROUND)}
+
+
+def _number(label: str) -> int | None:
+    with suppress(ValueError):
+        return int(float(label)) if float(label).is_integer() else None
+    return None
+
+
+def _order(phase: str) -> tuple[bool, int]:
+    return phase == BACKGROUND, _number(phase) or 0
+
+
+LONGEST_VIDEO_S = 10_000
+"""A file with more rows than this is not taken to have one a second."""
+LEAST_CHANGES = 3
+
+
+class FilePair(NamedTuple):
+    truth: LabelFile
+    predicted: LabelFile
+
+
+class AlignedRows(NamedTuple):
+    """The seconds to score, and each one's row in the two files."""
+
+    seconds: Integers
+    truth: Integers
+    predicted: Integers
+
+
+def counts_video_frames(pairs: Sequence[FilePair], video_fps: float) -> bool:
+    """Whether the truth's numbers count a video's frames, and not seconds."""
+    written = [pair for pair in pairs if not pair.truth.is_array]
+    changes = []
+    for truth, predicted in written:
+        if _skips(truth) or _is_finer(truth, predicted, video_fps):
+            return True
+        if not (predicted.is_array or _is_finer(predicted, truth, video_fps)):
+            if _skips(predicted) or len(truth.frames) > LONGEST_VIDEO_S:
+                return True
+            numbered = np.unique(predicted.labels, return_inverse=True)[1]
+            changes += [predicted.frames[run.start] for run in runs(numbered)[1:]]
+    # Answers made once a second, and repeated for each frame, change only on the second.
+    return len(changes) >= LEAST_CHANGES and not (np.array(changes) % video_fps).any()
+
+
+def align(pair: FilePair, truth_fps: float, video_fps: float) -> AlignedRows:
+    """Each second is scored at its first frame. An end that is one second longer is trimmed."""
+    truth, predicted = pair
+    predicted_fps = truth_fps = 1 if truth.is_array else truth_fps
+    if predicted.is_array or _is_finer(truth, predicted, video_fps):
+        predicted_fps = 1
+    elif truth_fps == 1 and _is_finer(predicted, truth, video_fps):
+        predicted_fps = video_fps
+    true_s, true_rows = _seconds(truth, truth_fps)
+    answered_s, answer_rows = _seconds(predicted, predicted_fps)
+    if abs(true_s[-1] - answered_s[-1]) > 1:
+        raise InputError(
+            f"The ends differ: {truth.title} lasts {true_s[-1] + 1} s at {truth_fps:g} frames a "
+            f"second, and {predicted.title} {answered_s[-1] + 1} s at {predicted_fps:g}."
+        )
+    seconds, in_truth, in_answers = np.intersect1d(true_s, answered_s, return_indices=True)
+    missing = np.setdiff1d(true_s[true_s <= answered_s[-1]] if len(seconds) else true_s, seconds)
+    if len(missing):
+        raise InputError(
+            f"There is no answer in {predicted.title} for {len(missing)} of the labelled seconds, "
+            f"first for second {missing[0]}."
+        )
+    return AlignedRows(seconds, true_rows[in_truth], answer_rows[in_answers])
+
+
+def _skips(file: LabelFile) -> bool:
+    return bool(np.gcd.reduce(np.diff(file.frames)) > 1)
+
+
+def _is_finer(file: LabelFile, other: LabelFile, video_fps: float) -> bool:
+    """Whether its last number is nearer to `video_fps` times the other's than to the same."""
+    return bool(file.frames[-1] + 1 > math.sqrt(video_fps) * (other.frames[-1] + 1))
+
+
+def _seconds(file: LabelFile, fps: float) -> tuple[Integers, Integers]:
+    return np.unique((file.frames / fps + 1e-6).astype(np.int64), return_index=True)

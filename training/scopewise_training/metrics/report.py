@@ -1,0 +1,139 @@
+"""Holds an evaluation's scores, tables and plots as data."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, Literal, SupportsFloat
+
+from pydantic import Field
+
+from scopewise_schemas.base import Schema, Task
+from scopewise_training.metrics.bootstrap import Values
+
+Cell = str | int | float | None
+
+
+class Table(Schema):
+    title: str
+    caption: str = ""
+    columns: list[str]
+    rows: list[list[Cell]]
+
+
+class Line(Schema):
+    label: str
+    x: list[float]
+    y: list[float]
+
+
+class BasePlot(Schema):
+    title: str
+    caption: str = ""
+
+
+class Curves(BasePlot):
+    """Lines in the unit square."""
+
+    kind: Literal["curves"] = "curves"
+    x_label: str = "False positive rate"
+    y_label: str = "Sensitivity"
+    lines: list[Line]
+    chance: tuple[float, float] = (0, 1)
+    """The height of a guess's line, at the left and at the right."""
+    guide: str = "Chance"
+    """That line's name."""
+
+
+class Bars(BasePlot):
+    kind: Literal["bars"] = "bars"
+    x_label: str
+    y_label: str
+    labels: list[str]
+    series: dict[str, list[float]]
+
+
+class Confusion(BasePlot):
+    kind: Literal["confusion"] = "confusion"
+    truth: list[str]
+    predicted: list[str]
+    counts: list[list[int]]
+
+
+class Ribbon(Schema):
+    label: str
+    truth: list[tuple[int, int, int]]
+    """The phase's index, or -1 where nothing was assessed, then its first frame and its end."""
+    predicted: list[tuple[int, int, int]]
+
+
+class Ribbons(BasePlot):
+    kind: Literal["ribbons"] = "ribbons"
+    phases: list[str]
+    ribbons: list[Ribbon]
+
+
+class Trace(Line):
+    """Scores over time."""
+
+    truth: list[tuple[float, float]]
+    reported: list[tuple[float, float]]
+
+
+class Traces(BasePlot):
+    kind: Literal["traces"] = "traces"
+    traces: list[Trace]
+
+
+Plot = Curves | Bars | Confusion | Ribbons | Traces
+
+
+@dataclass
+class Measurements:
+    """What a task's scoring adds to a report."""
+
+    counts: dict[str, int] = field(default_factory=dict)
+    scores: dict[str, Values] = field(default_factory=dict)
+    details: dict[str, Any] = field(default_factory=dict)
+    tables: list[Table] = field(default_factory=list)
+    plots: list[Plot] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+class EvaluationReport(Schema):
+    task: Task
+    model: str
+    provider: str
+    dataset: str
+    scores: dict[str, float]
+    """Shares run from 0 to 1. A score that is undefined is left out."""
+    intervals: dict[str, tuple[float, float]]
+    """95%, from drawing the patients again."""
+    headline: dict[str, str]
+    """The scores to read first, each with its name in words."""
+    details: dict[str, Any]
+    """Phase scores under every convention, in percent."""
+    notes: list[str]
+    tables: list[Table]
+    plots: list[Plot]
+    counted: list[str] = Field(exclude=True)
+    """These scores are counts, such as that of the patients."""
+
+    def counts(self) -> dict[str, int]:
+        return {name: int(self.scores[name]) for name in self.counted}
+
+
+def percent(share: SupportsFloat, decimals: int = 2) -> float | None:
+    return round(100 * float(share), decimals) if math.isfinite(share) else None
+
+
+def in_percent(report: EvaluationReport) -> dict[str, Any]:
+    """A phase report, as `scopewise score` prints it."""
+    scores = {
+        name: {
+            "value": percent(value),
+            "interval": [percent(end) for end in report.intervals.get(name, ())] or None,
+        }
+        for name, value in report.scores.items()
+        if name not in report.counted
+    }
+    rest = {"scores": scores, "notes": report.notes}
+    return {"dataset": report.dataset, **report.counts(), **report.details, **rest}

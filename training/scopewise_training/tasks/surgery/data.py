@@ -1,0 +1,229 @@
+"""Reads operations from a sheet or an index, or draws them as phantoms.
+
+A sheet has a row for each phase or frame, or names a phase file for each video.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean
+from typing import NamedTuple
+
+from scopewise_media.phantoms import PHASES, SurgeryPhantom
+from scopewise_schemas.errors import InputError
+from scopewise_training.data import cells
+from scopewise_training.data.cases import (
+    BACKGROUND,
+    Dataset,
+    ProblemLog,
+    Shot,
+    nth,
+)
+from scopewise_training.data.phantoms import lazy_picture, phantom_case, step_times_s
+from scopewise_training.data.readers.phase_files import PROTOCOLS, read_phase_file
+from scopewise_training.data.readers.recordings import (
+    PhaseSpan,
+    labels_by_step,
+    loader,
+    overruns,
+    phase_shots,
+    resample_labels,
+    video_case,
+)
+from scopewise_training.data.sheets import (
+    TIMES,
+    Sheet,
+    index_case,
+    index_recordings,
+    index_schema,
+    index_still,
+    sheet_schema,
+    span_in,
+)
+from scopewise_training.data.tables import Row, agreed, grouped, in_order
+
+SHEET_SCHEMA = sheet_schema(
+    {
+        "phase": "phase-name surgical-phase step label",
+        **TIMES,
+        "frame": "frame-no frame-number",
+        "phase_file": "labels label-file annotations annotation-file",
+        "label_fps": "fps frame-rate",
+    }
+)
+INDEX_SCHEMA = index_schema("path video second phase")
+_CHOLEC80 = PROTOCOLS["cholec80"]
+_UNLABELLED = {"unlabelled", "unlabeled", "none", ""}
+_SLACK_S = 1
+"""People end one phase at 0:59 and start the next at 1:00."""
+
+
+class _Entry(NamedTuple):
+    row: Row
+    start_s: float
+    end_s: float | None
+    phase: str
+
+
+def read_sheet(sheet: Sheet, fps: float) -> Dataset:
+    if "phase_file" in sheet.columns:
+        phases_of = _from_file
+    elif {"phase", "start"} <= sheet.columns:
+        phases_of = _from_times
+    elif {"phase", "frame"} <= sheet.columns:
+        phases_of = _from_frames
+    else:
+        raise InputError(
+            "A surgery sheet needs the columns phase and start, phase and frame, or phase_file."
+        )
+    operations = []
+    for video, rows in sheet.recordings():
+        patient = sheet.patient(rows, video)
+        part = sheet.part(rows, patient)
+        phases = phases_of(sheet, rows, sheet.duration(video, rows), fps)
+        if video and phases:
+            operations.append((video_case(patient, video, fps, [], part), phases))
+
+    names = _names([phases for _, phases in operations])
+    order = list(dict.fromkeys(filter(None, names.values())))
+    if len(order) < 2 and not sheet.log.problems:
+        sheet.log.problem("The sheet needs at least two phases.")
+    if count := sum(not names[phase] for _, phases in operations for phase in phases):
+        sheet.log.note(f"Frames that have no phase: {count}.")
+    cases = [
+        replace(case, shots=phase_shots((names[phase] for phase in phases), fps))
+        for case, phases in operations
+    ]
+    return Dataset(cases, order)
+
+
+def _from_times(sheet: Sheet, rows: list[Row], duration_s: float | None, fps: float) -> list[str]:
+    entries = []
+    for row in rows:
+        (start_s, end_s), phase = span_in(row, duration_s, fps), row.need("phase", cells.label)
+        if start_s is not None and (end_s is None or end_s >= start_s):
+            entries.append(_Entry(row, start_s, end_s, phase or ""))
+    entries.sort(key=lambda entry: entry.start_s)
+    segments = []
+    for entry, after in zip(entries, [*entries[1:], None], strict=False):
+        next_s = after.start_s if after else duration_s or entry.start_s
+        end_s = next_s if entry.end_s is None else entry.end_s
+        if after and (end_s > next_s + _SLACK_S or next_s == entry.start_s):
+            after.row.fault("start", f"lies within the phase of row {entry.row.number}")
+        joins = after and next_s - end_s <= _SLACK_S
+        segments.append(PhaseSpan(entry.start_s, next_s if joins else end_s, entry.phase))
+    if duration_s is None or any(row.faulty for row in rows):
+        return []
+
+    last, end_s = entries[-1], segments[-1].end_s
+    if overruns(duration_s, end_s, fps):
+        last.row.fault(
+            "end",
+            f"is the last, but the video goes on to {duration_s:.1f} s. Leave it empty, or add "
+            "a row whose phase is none. A time such as 1:05 is read as mm:ss",
+        )
+    elif last.row.cells["start"].count(":") == 1 and 0 < 60 * last.start_s < duration_s:
+        last.row.fault("start", "is the last, and so early that it may be h:mm. Write h:mm:ss")
+    return labels_by_step(segments, min(end_s, duration_s), fps, gap="")
+
+
+def _from_frames(sheet: Sheet, rows: list[Row], duration_s: float | None, fps: float) -> list[str]:
+    phases = {row: row.need("phase", cells.label) or "" for row in rows}
+    frames = in_order(rows, "frame", cells.whole_number)
+    label_fps = _label_fps(rows)
+    if duration_s is not None and not any(row.faulty for row in rows):
+        with sheet.log.attempt(rows[0].place("recording")):
+            return resample_labels(
+                [(int(n), phases[row]) for n, row in frames], label_fps, duration_s, fps
+            )
+    return []
+
+
+def _from_file(sheet: Sheet, rows: list[Row], duration_s: float | None, fps: float) -> list[str]:
+    for row in rows[1:]:
+        row.fault("recording", f"repeats that of row {rows[0].number}")
+    path: Path | None = rows[0].need("phase_file", sheet.file)
+    label_fps = _label_fps(rows)
+    with sheet.log.attempt(rows[0].place("phase_file")):
+        if (labels := path and read_phase_file(path)) and duration_s is not None:
+            return resample_labels(labels, label_fps, duration_s, fps)
+    return []
+
+
+def _label_fps(rows: list[Row]) -> float:
+    if (label_fps := agreed(rows, "label_fps", cells.number)) == 0:
+        rows[0].fault("label_fps", "must be above 0")
+    return label_fps or _CHOLEC80.label_fps
+
+
+def _names(operations: list[list[str]]) -> dict[str, str]:
+    """Each spelling's phase, in the order of Cholec80 or else in that of their mean times."""
+    times = defaultdict(list)
+    for phases in operations:
+        for step, phase in enumerate(phases):
+            times[phase].append(step / len(phases))
+    usual = [cells.key(name) for name in _CHOLEC80.phases]
+    names = dict(zip(usual, _CHOLEC80.phases, strict=True))
+    names |= dict.fromkeys(_UNLABELLED, "") | {cells.key(BACKGROUND): BACKGROUND}
+    for spelling in sorted(times, key=lambda spelling: (-len(times[spelling]), spelling)):
+        names.setdefault(cells.key(spelling), spelling)
+    is_usual = all(cells.key(spelling) in {*usual, *_UNLABELLED} for spelling in times)
+
+    def rank(spelling: str) -> tuple[bool, float]:
+        key = cells.key(spelling)
+        when = usual.index(key) if is_usual and key in usual else fmean(times[spelling])
+        return names[key] == BACKGROUND, when
+
+    return {spelling: names[cells.key(spelling)] for spelling in sorted(times, key=rank)}
+
+
+def read_index(rows: list[Row], index: Path, fps: float, log: ProblemLog) -> Dataset:
+    by_phase = grouped(rows, "phase", cells.identity)
+    known = {name.casefold(): name for name in _CHOLEC80.phases}
+    names = {key: name for key, name in known.items() if key in by_phase}
+    names |= {k: by_phase[k][0].cells["phase"] for k in sorted(by_phase) if k not in known}
+    if len(names) < 2:
+        log.problem("The index needs frames of at least two phases.")
+    phase_of = {row: names[key] for key, same in by_phase.items() for row in same}
+
+    cases, patients = [], {}
+    for video, frames in index_recordings(rows, "video"):
+        pictures = {row: index_still(row, "path", index.parent) for row in frames}
+        shots = {
+            row: Shot(second, loader(picture, row.place("path")), phase_of.get(row, ""))
+            for second, row in in_order(frames, "second", cells.seconds)
+            if (picture := pictures[row])
+        }
+        files = [picture for row in shots if (picture := pictures[row])]
+        for case in index_case(video, frames, list(shots.values()), files):
+            cases.append(case)
+            patients[video] = case.patient
+    timelines = {patients.get(video, video): t for video, t in _timelines(index, names, log)}
+    return Dataset(cases, list(names.values()), timelines)
+
+
+def _timelines(
+    index: Path, names: dict[str, str], log: ProblemLog
+) -> Iterator[tuple[str, list[str]]]:
+    """A phase for each second, from Cholec80's files in a folder beside the index's."""
+    paths = sorted(index.resolve().parent.parent.glob("labels/**/[!.]*-phase.txt*"))
+    for number, path in enumerate(paths, 1):
+        with log.attempt(nth("Phase file", number)):
+            seconds = read_phase_file(path)[:: round(_CHOLEC80.label_fps)]
+            timeline = [names.get(name.casefold(), "") for _, name in seconds]
+            # The label file of another kind of operation has nothing to teach about this one.
+            if all(timeline):
+                yield path.name.partition("-phase")[0].casefold(), timeline
+
+
+def draw_phantoms(seeds: range, fps: float) -> Dataset:
+    return Dataset([phantom_case(seed, _phantom_shots(seed, fps)) for seed in seeds], list(PHASES))
+
+
+def _phantom_shots(seed: int, fps: float) -> list[Shot]:
+    truth = SurgeryPhantom(seed)
+    return [
+        Shot(t, lazy_picture(SurgeryPhantom.picture, SurgeryPhantom, (seed,), t), truth.phase(t))
+        for t in step_times_s(truth.duration_s, fps)
+    ]

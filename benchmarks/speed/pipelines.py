@@ -55,19 +55,19 @@ class Eager:
     def __init__(self, preset: str, device: Device, steps: int, threads: int) -> None:
         import torch
 
-        from scopewise_training.metadiff.calibration import uncalibrated
-        from scopewise_training.metadiff.settings import PRESETS, SurgerySettings
-        from scopewise_training.metadiff.surgery import build_metadiff
-        from scopewise_training.trunks import build_trunk
+        from scopewise_training.engine.backbones import build_backbone
+        from scopewise_training.methods.metadiff.settings import MetaDiffSettings
+        from scopewise_training.methods.metadiff.validation import uncalibrated
+        from scopewise_training.tasks.surgery.recipe import PRESETS, build_metadiff
 
         torch.set_num_threads(threads)
-        settings = SurgerySettings.model_validate(PRESETS[preset])
+        settings = MetaDiffSettings.model_validate(PRESETS[preset])
         self.config = uncalibrated([f"phase{number}" for number in range(7)], settings)
         self._device, self._steps = "cpu" if device == "cpu" else "cuda", steps
         self._is_timed = settings.encoder == "probe"
-        trunk = build_trunk(settings.trunk.model_copy(update={"pretrained": False}))
-        self._trunk, self.size = trunk.to(self._device), trunk.size
-        self._model = build_metadiff(settings, trunk.channels, 7).eval().to(self._device)
+        backbone = build_backbone(settings.backbone.model_copy(update={"pretrained": False}))
+        self._backbone, self.size = backbone.to(self._device), backbone.size
+        self._model = build_metadiff(settings, backbone.channels, 7).eval().to(self._device)
         self.blank_memory = self._model.blank_memory(settings.members).cpu().numpy()
 
     def run(self, pictures: Sequence[Picture], memories: Sequence[Floats]) -> list[Step]:
@@ -81,7 +81,7 @@ class Eager:
         with torch.inference_mode():
             batch = placed(np.concatenate([model_input(one, self.size) for one in pictures]))
             timing = [placed(CLOCK[None])] * self._is_timed
-            encoded = [model.encoder(tokens, *timing) for tokens in self._trunk(batch).split(1)]
+            encoded = [model.encoder(tokens, *timing) for tokens in self._backbone(batch).split(1)]
             rough, after = model.step(torch.cat(encoded), placed(np.concatenate(memories)))
             dealt = torch.arange(TRAJECTORIES) % len(self.blank_memory)
             guides = rough.unflatten(0, (count, -1))[:, dealt].flatten(0, 1)

@@ -1,4 +1,4 @@
-"""The trainable layers on top of a trunk's feature map."""
+"""The trainable layers on top of a backbone's feature map."""
 
 from dataclasses import dataclass
 
@@ -14,12 +14,12 @@ from scopewise_models.checks import require, require_positive
 class AdapterConfig:
     width: int = 64
     depth: int = 1
-    """Residual 3 × 3 blocks. With none, each cell is adapted alone."""
+    """It counts the residual 3 × 3 blocks. With none, each cell is adapted alone."""
     dropout: float = 0.0
     standardise: bool = False
-    """Scale each channel by its statistics in training. It suits a frozen, pretrained trunk."""
+    """It scales each channel by its training statistics, for a frozen, pretrained backbone."""
     centring: float = 0.0
-    """The share of a picture's mean cell that is subtracted. It mostly tells of the camera."""
+    """This share of a picture's mean cell is subtracted, since it mostly tells of the camera."""
 
     def __post_init__(self) -> None:
         require_positive(self, "width")
@@ -48,7 +48,7 @@ class Projection(nn.Module):
         self.mean[0], self.spread[:, 0] = mean, spread.clamp_min(1e-3)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        """Pictures × tokens × channels → pictures × tokens × width."""
+        """Map pictures × tokens × channels to pictures × tokens × width."""
         weight = self.linear.weight.T / self.spread
         if self.training and self.config.dropout:
             kept = F.dropout(weight.new_ones(len(tokens), len(weight), 1), self.config.dropout)
@@ -60,7 +60,8 @@ class Projection(nn.Module):
 
 
 class Adapter(nn.Module):
-    """Tokens → a feature map. Nothing is normalised across pictures, so none sees another."""
+    """Turns tokens into a feature map. Nothing is normalised across pictures, so none sees
+    another."""
 
     def __init__(self, channels: int, config: AdapterConfig) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""Trunks: square RGB pictures in 0…1 → tokens.
+"""Backbones, which turn square RGB pictures in 0…1 into tokens.
 
 Token 0 sums up the picture. The rest are the cells of a square feature map, row by row.
 """
@@ -14,18 +14,20 @@ from torch.nn import functional as F
 IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 
 Colours = tuple[Sequence[float], Sequence[float]]
-"""The mean and the deviation of each colour in a network's pre-training."""
+"""Holds the mean and the deviation of each colour in a network's pre-training."""
 
 
-class Trunk(nn.Module):
+class Backbone(nn.Module):
+    """Encodes pictures as tokens."""
+
     size: int
-    """The side of its input, in pixels."""
+    """It is the side of the input, in pixels."""
     grid: int
-    """The side of its feature map, in cells."""
+    """It is the side of the feature map, in cells."""
     channels: int
 
     def read_clips(self, clips: Tensor) -> Tensor:
-        """Clips × frames × pictures → the mean of each clip's tokens."""
+        """Return the mean of each clip's tokens, given clips × frames × pictures."""
         tokens: Tensor = self(clips.flatten(0, 1)).unflatten(0, clips.shape[:2]).mean(1)
         return tokens
 
@@ -33,12 +35,13 @@ class Trunk(nn.Module):
         return self
 
     def train(self, mode: bool = True) -> Self:
-        """Never: batch statistics would let a frame see later ones, and differ from service."""
+        """Stay in eval mode: batch statistics would let a frame see later ones, unlike in
+        service."""
         return super().train(False)
 
 
-class PatchTrunk(Trunk):
-    """Raw patches, for an encoder that is trained from scratch. It has no weights."""
+class PatchBackbone(Backbone):
+    """Cuts raw patches, for an encoder that is trained from scratch. It has no weights."""
 
     def __init__(self, size: int, patch: int = 4) -> None:
         super().__init__()
@@ -49,8 +52,8 @@ class PatchTrunk(Trunk):
         return _with_summary(F.pixel_unshuffle(4 * pictures - 2, self.patch).flatten(2).mT)
 
 
-class PretrainedTrunk(Trunk):
-    """`last_stage` is the path of that part in the network."""
+class PretrainedBackbone(Backbone):
+    """Wraps a library's network, frozen. `last_stage` is the path of that part in the network."""
 
     mean: Tensor
     deviation: Tensor
@@ -71,8 +74,8 @@ class PretrainedTrunk(Trunk):
         return (pictures - self.mean) / self.deviation
 
 
-class TwoDepthTrunk(PretrainedTrunk):
-    """One of timm's ViTs. Each token joins its last state to that after a middle block."""
+class TwoDepthBackbone(PretrainedBackbone):
+    """Wraps a timm ViT, and joins each token's last state to that after a middle block."""
 
     def __init__(self, network: nn.Module, size: int, middle: int, colours: Colours) -> None:
         last = len(list(network.get_submodule("blocks").children())) - 1
@@ -89,7 +92,9 @@ class TwoDepthTrunk(PretrainedTrunk):
         return torch.cat(states, 2)
 
 
-class TimmTrunk(PretrainedTrunk):
+class TimmBackbone(PretrainedBackbone):
+    """Wraps any of timm's picture models."""
+
     def forward(self, pictures: Tensor) -> Tensor:
         features = self.network.forward_features(self._standardised(pictures))  # type: ignore[operator]
         if features.ndim == 3:
@@ -101,8 +106,8 @@ class TimmTrunk(PretrainedTrunk):
         return _with_summary(_normalised(cells))
 
 
-class VideoTrunk(PretrainedTrunk):
-    """A 3-D network that keeps every frame. A lone picture is a clip in which nothing moves."""
+class VideoBackbone(PretrainedBackbone):
+    """Wraps a 3-D network that keeps every frame. A lone picture is read as a still clip."""
 
     def forward(self, pictures: Tensor) -> Tensor:
         return self.read_clips(pictures[:, None])
@@ -113,7 +118,7 @@ class VideoTrunk(PretrainedTrunk):
 
 
 def feature_map(tokens: Tensor) -> Tensor:
-    """Pictures × tokens × channels → pictures × channels × rows × columns."""
+    """Reshape pictures × tokens × channels to pictures × channels × rows × columns."""
     grid = math.isqrt(tokens.shape[1] - 1)
     return torch.unflatten(tokens[:, 1:].transpose(1, 2), 2, (grid, grid))
 
@@ -123,16 +128,20 @@ def _with_summary(cells: Tensor) -> Tensor:
 
 
 def _normalised(cells: Tensor) -> Tensor:
-    """Networks' features differ in scale a hundredfold, and one learning rate must suit all."""
+    """Normalise features, which differ a hundredfold between networks, to suit one learning
+    rate."""
     return F.layer_norm(cells.float(), cells.shape[-1:])
 
 
 LONGEST_KERNEL = 5
-"""In frames."""
+"""An inflated kernel spans at most this many frames."""
 
 
 def inflated(network: nn.Module) -> nn.Module:
-    """I3D (Carreira and Zisserman 2017). On a still clip it computes what the 2-D network did."""
+    """Inflate a 2-D network to I3D (Carreira and Zisserman 2017).
+
+    On a still clip it computes what the 2-D network did.
+    """
     return without_time_stride(_rebuilt(network, _inflate))
 
 

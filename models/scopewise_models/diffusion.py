@@ -15,16 +15,18 @@ BETA_START = 1e-4
 BETA_END = 0.02
 
 Estimator = Callable[[Tensor, Tensor], Tensor]
-"""Noisy signals and their steps → estimates of the clean signals."""
+"""An estimator maps noisy signals and their steps to estimates of the clean signals."""
 
 
 class Posterior(NamedTuple):
+    """Holds the moments of a Gaussian posterior."""
+
     mean: Tensor
     variance: Tensor
 
 
 class Diffusion(nn.Module):
-    """A linear β schedule. It is a module only so that it follows its owner to a device."""
+    """Holds a linear β schedule. It is a module only so that it follows its owner to a device."""
 
     alpha_bar: Tensor
 
@@ -38,12 +40,12 @@ class Diffusion(nn.Module):
         return torch.randint(1, TRAIN_STEPS + 1, (count,), device=self.alpha_bar.device)
 
     def scales(self, step: Tensor, like: Tensor) -> tuple[Tensor, Tensor]:
-        """√ᾱ and √(1 − ᾱ), shaped to multiply `like`."""
+        """Return √ᾱ and √(1 − ᾱ), shaped to multiply `like`."""
         alpha_bar = self.alpha_bar[step].reshape(-1, *[1] * (like.ndim - 1))
         return alpha_bar.sqrt(), (1 - alpha_bar).sqrt()
 
     def add_noise(self, clean: Tensor, noise: Tensor, step: Tensor) -> Tensor:
-        """MedVCR Eq. 1."""
+        """Apply the forward process (MedVCR Eq. 1)."""
         signal, spread = self.scales(step, clean)
         return signal * clean + spread * noise
 
@@ -60,7 +62,7 @@ class Diffusion(nn.Module):
         return signal * noisy - spread * velocity
 
     def posterior(self, clean: Tensor, noisy: Tensor, step: Tensor) -> Posterior:
-        """q(x_{t−1} | x_t, x_0): MedVCR Eq. 3, and MetaDiff Eq. 8 for y − z."""
+        """Return q(x_{t−1} | x_t, x_0): MedVCR Eq. 3, and MetaDiff Eq. 8 for y − z."""
         now, before = (self.scales(t, noisy)[0] ** 2 for t in (step, step - 1))
         beta = 1 - now / before
         gamma_0 = beta * before.sqrt() / (1 - now)
@@ -68,7 +70,7 @@ class Diffusion(nn.Module):
         return Posterior(gamma_0 * clean + gamma_1 * noisy, beta * (1 - before) / (1 - now))
 
     def ddim(self, estimate: Estimator, noise: Tensor, steps: int) -> Tensor:
-        """Denoise deterministically. Returns every step's estimate; the last is the sample."""
+        """Denoise deterministically, and return every step's estimate. The last is the sample."""
         times = [TRAIN_STEPS * left // steps for left in range(steps, -1, -1)]
         noisy, estimates = noise, []
         for index in range(steps):

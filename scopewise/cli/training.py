@@ -1,4 +1,4 @@
-"""The commands that make models: train, export, and the experiments that repeat them."""
+"""Defines the commands that make models: train, export, and the experiments that repeat them."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -175,7 +175,7 @@ def _trial_runner(task: Task, cache: Path, benchmark: bool) -> Iterator["TrialRu
 
 
 def _progress() -> Progress:
-    """Of several processes, only the first reports."""
+    """Return a progress bar, which is silent in every process but the first."""
     from scopewise_training.engine.distributed import accelerator
 
     silent = Progress(console=Console(quiet=True), disable=True)

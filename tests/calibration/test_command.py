@@ -9,8 +9,8 @@ from scopewise import SHIPPED_BUNDLES
 from scopewise_inference.bundle import Bundle
 from scopewise_inference.runtime import Runtime
 from scopewise_schemas.base import Task
-from scopewise_training.calibration.refit import refit
-from scopewise_training.datasets.phantoms import draw
+from scopewise_training.refit import refit
+from scopewise_training.sources import draw_phantoms
 
 
 def spoiled(task, folder, **config):
@@ -63,10 +63,10 @@ def test_a_copy_is_whole_and_named_after_its_folder(scopewise, tmp_path):
         ("colposcopy", "scale", slice(1, 2)),
     ],
 )
-def test_every_task_is_refitted(task, changed, shots, tmp_path):
+def test_every_task_is_refitted(task, changed, annotations, tmp_path):
     bundle = Bundle.open(spoiled(task, tmp_path, **{changed: 0.05}))
-    drawn = draw(Task(task), range(0, 6, 2), bundle.manifest.fps).cases
-    cases = [replace(case, shots=case.shots[shots]) for case in drawn]
+    drawn = draw_phantoms(Task(task), range(0, 6, 2), bundle.manifest.fps).cases
+    cases = [replace(case, annotations=case.annotations[annotations]) for case in drawn]
 
     fitted = refit(bundle, Runtime("cpu"), cases, "phantom", Progress(disable=True))
 

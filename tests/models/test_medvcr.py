@@ -7,7 +7,7 @@ from torch.nn import functional as F
 from scopewise_models.adapter import AdapterConfig, Projection
 from scopewise_models.medvcr import losses
 from scopewise_models.medvcr.generator import Condition, Generator, GeneratorConfig, Health
-from scopewise_models.medvcr.learner import Committee, Learner, LearnerConfig
+from scopewise_models.medvcr.learner import Ensemble, Learner, LearnerConfig
 
 
 @pytest.fixture(autouse=True)
@@ -75,7 +75,7 @@ def test_turning_the_regions_turns_the_scores():
     assert scores(regions).std(1).min() > 0
 
 
-def test_a_committee_answers_with_the_mean_of_its_members():
+def test_an_ensemble_answers_with_the_mean_of_its_members():
     members = [Learner(5, LearnerConfig(AdapterConfig(8, 1), heads=2)).eval() for _ in range(3)]
     tokens, regions = torch.randn(2, 17, 5), torch.randn(2, 12, 16).softmax(2)
 
@@ -83,7 +83,7 @@ def test_a_committee_answers_with_the_mean_of_its_members():
         frame, embeddings, *_ = reader.read_frames(tokens, regions)
         return frame + reader.read_video(embeddings[None], torch.arange(2)[None]).by_frame[0]
 
-    torch.testing.assert_close(logits(Committee(members)), sum(map(logits, members)) / 3)
+    torch.testing.assert_close(logits(Ensemble(members)), sum(map(logits, members)) / 3)
 
 
 def test_a_projection_standardises_and_centres_though_it_touches_only_its_weights():
@@ -97,22 +97,22 @@ def test_a_projection_standardises_and_centres_though_it_touches_only_its_weight
     torch.testing.assert_close(projection(tokens)[:, 1:], expected, atol=1e-5, rtol=0)
 
 
-def condition(reference, hole, health):
-    return Condition(reference, hole, health, torch.zeros_like(health))
+def condition(reference, mask, health):
+    return Condition(reference, mask, health, torch.zeros_like(health))
 
 
-def test_a_redraw_keeps_the_surroundings_and_cannot_see_into_the_hole():
+def test_a_redraw_keeps_the_surroundings_and_cannot_see_into_the_mask():
     generator = Generator(GeneratorConfig(16, (8, 8), reference_blur=4))
-    reference, hole = torch.rand(1, 3, 16, 16), torch.zeros(1, 1, 16, 16)
-    hole[..., 4:10, 4:10] = 1
+    reference, mask = torch.rand(1, 3, 16, 16), torch.zeros(1, 1, 16, 16)
+    mask[..., 4:10, 4:10] = 1
     noise, benign = torch.randn_like(reference), torch.tensor([Health.BENIGN])
 
     drawn, other = (
-        generator.sample(noise, condition(picture, hole, benign), 3)
-        for picture in (reference, reference - hole)
+        generator.sample(noise, condition(picture, mask, benign), 3)
+        for picture in (reference, reference - mask)
     )
 
-    assert torch.equal(drawn * (1 - hole), reference * (1 - hole))
+    assert torch.equal(drawn * (1 - mask), reference * (1 - mask))
     assert torch.equal(drawn, other)
 
 

@@ -9,11 +9,10 @@ from rich.progress import Progress
 from torch.onnx._internal.exporter._registration import ONNXRegistry
 
 from scopewise_schemas.base import Task
+from scopewise_training.engine.checkpoints import Run
+from scopewise_training.engine.job import Job
 from scopewise_training.export import export
-from scopewise_training.job import Job
-from scopewise_training.plan import make_plan
-from scopewise_training.run import Run
-from scopewise_training.train import train
+from scopewise_training.train import make_plan, train
 from tests.cli.conftest import scopewise
 from tests.service.harness import videos
 

@@ -19,16 +19,17 @@ from scopewise_media.recording import open_recording
 from scopewise_media.stills import encode_png
 from scopewise_models.medvcr.generator import Generator, Health
 from scopewise_schemas.options import Options
-from scopewise_training.datasets.cases import Case, Shot
+from scopewise_training.data.cases import Annotation, Case
+from scopewise_training.engine.features import FeatureExtractor
+from scopewise_training.engine.job import Job
 from scopewise_training.export import export
-from scopewise_training.front import Front
-from scopewise_training.job import Job
-from scopewise_training.medvcr import colonoscopy, mammography
-from scopewise_training.medvcr.clock import Clock, shelve_clips
-from scopewise_training.medvcr.clock_labels import OS, clock_table
-from scopewise_training.medvcr.contrast import Contrast
-from scopewise_training.medvcr.generation import lenders, patch_examples
-from scopewise_training.medvcr.snippets import snippet_table
+from scopewise_training.methods.medvcr.generation import counterfactual_sources, patch_examples
+from scopewise_training.methods.medvcr.trainer import MedVCRTrainer
+from scopewise_training.tasks.colonoscopy import recipe as colonoscopy
+from scopewise_training.tasks.colonoscopy.recipe import snippet_table
+from scopewise_training.tasks.colposcopy.clock_labels import OS, clock_table
+from scopewise_training.tasks.colposcopy.recipe import HourPredictor, cache_clips
+from scopewise_training.tasks.mammography import recipe as mammography
 from tests.training.conftest import tiny_job, train_tiny
 
 TASKS = ["colonoscopy", "colposcopy", "mammography"]
@@ -47,41 +48,46 @@ class Bench:
     def __init__(self, run, folder):
         self.task, self.folder = run.record.task, folder
         self.job = replace(tiny_job(self.task, folder, **run.record.settings), earlier=run)
-        self.settings, self.front = self.job.settings, Front(self.job)
+        self.settings, self.extractor = self.job.settings, FeatureExtractor(self.job)
         self.generator = Generator(self.settings.generator).eval()
         run.load("generator", self.generator)
         case = next(case for case in self.job.split.train if case.has_lesion)
-        shots = {"colonoscopy": case.shots[::10][:12], "colposcopy": case.shots[1:2]}
-        self.case = replace(case, shots=shots.get(self.task, case.shots), is_stills=True)
+        annotations = {
+            "colonoscopy": case.annotations[::10][:12],
+            "colposcopy": case.annotations[1:2],
+        }
+        self.case = replace(
+            case, annotations=annotations.get(self.task, case.annotations), is_stills=True
+        )
 
     @torch.no_grad()
     def predict(self, case):
-        job, front, settings = self.job, self.front, self.settings
+        job, extractor, settings = self.job, self.extractor, self.settings
         if self.task == "colposcopy":
-            table, labels = clock_table(job, front, [case], 1)
+            table, labels = clock_table(job, extractor, [case], 1)
         elif self.task == "colonoscopy":
-            table = snippet_table(job, front, [case], 1, settings)
+            table = snippet_table(job, extractor, [case], 1, settings)
         else:
-            table = mammography.breast_table(job, front, [case], 1)
-        contrast = Contrast.begin(job, front, table).drawn_by(self.generator)
-        contrast.learner.eval()
+            table = mammography.breast_table(job, extractor, [case], 1)
+        trainer = MedVCRTrainer.create(job, extractor, table).with_counterfactuals(self.generator)
+        trainer.learner.eval()
         rows = table.examinations[0]
         config = job.earlier.record.config
         if self.task == "colposcopy":
-            clips = shelve_clips(job, front, [case], 1, settings)
-            logits = Clock(contrast, labels, clips, settings).predict(rows[None], OS)[0][0]
+            clips = cache_clips(job, extractor, [case], 1, settings)
+            logits = HourPredictor(trainer, labels, clips, settings).predict(rows[None], OS)[0][0]
         else:
             recipe = colonoscopy if self.task == "colonoscopy" else mammography
-            logits = recipe.predict(contrast, rows)[0]
+            logits = recipe.predict(trainer, rows)[0]
         return (config.scale * logits + config.shift).sigmoid().numpy(), table
 
     def serve(self, bundle):
-        takes = list(self.case.takes())
-        files = [self.folder / f"{take.step}.png" for take in takes]
-        for file, take in zip(files, takes, strict=True):
-            file.write_bytes(encode_png(take.uncropped))
+        samples = list(self.case.samples())
+        files = [self.folder / f"{take.step}.png" for sample in samples]
+        for file, sample in zip(files, samples, strict=True):
+            file.write_bytes(encode_png(sample.uncropped))
         options = {
-            "colposcopy": Options(centre=takes[0].os(), stages=["acetic"]),
+            "colposcopy": Options(centre=samples[0].os(), stages=["acetic"]),
             "mammography": Options(sides=["left", "right"]),
         }.get(self.task, Options())
         analyser = open_analyser(bundle, Runtime("cpu"))
@@ -92,7 +98,7 @@ class Bench:
 def served_noise(monkeypatch):
     """Makes training draw each row's counterfactual from the noise that a server would."""
 
-    def begin(job, *key):
+    def create(job, *key):
         rows.clear()
         return seed(job, *key)
 
@@ -102,7 +108,7 @@ def served_noise(monkeypatch):
         return torch.from_numpy(np.concatenate(rows[-len(like) :]))
 
     def install():
-        monkeypatch.setattr(Job, "seed", begin)
+        monkeypatch.setattr(Job, "seed", create)
         monkeypatch.setattr(torch, "randn_like", draw)
 
     rows, seed = [], Job.seed
@@ -114,11 +120,11 @@ def test_labels_cannot_reach_the_prediction(task, tiny, tmp_path):
     bench = Bench(tiny(task)[0], tmp_path)
     flipped = [
         replace(s, lesion=False, load_mask=lambda s=s: s.load_mask() & False)
-        for s in bench.case.shots
+        for s in bench.case.annotations
     ]
 
     as_sick, sick_table = bench.predict(bench.case)
-    as_healthy, healthy_table = bench.predict(replace(bench.case, shots=flipped))
+    as_healthy, healthy_table = bench.predict(replace(bench.case, annotations=flipped))
 
     assert (sick_table.health != Health.BENIGN).any()
     assert (healthy_table.health == Health.BENIGN).all()
@@ -134,10 +140,16 @@ def test_the_server_computes_what_training_did(task, tiny, tmp_path, served_nois
 
 
 @pytest.mark.parametrize(("task", "dual"), [("colonoscopy", True), ("colposcopy", False)])
-def test_it_does_so_too_for_a_tuned_trunk_that_reads_clips(task, dual, tmp_path, served_noise):
-    trunk = {"name": "i3d:test_resnet", "size": 64, "pretrained": False, "tuned": "all", "clip": 4}
+def test_it_does_so_too_for_a_tuned_backbone_that_reads_clips(task, dual, tmp_path, served_noise):
+    backbone = {
+        "name": "i3d:test_resnet",
+        "size": 64,
+        "pretrained": False,
+        "tuned": "all",
+        "clip": 4,
+    }
     brief = {"phantoms": 4, "learner_training": {"steps": 2, "batch": 2}}
-    run = train_tiny(task, tmp_path / "run", trunk=trunk, dual=dual, **brief)
+    run = train_tiny(task, tmp_path / "run", backbone=backbone, dual=dual, **brief)
     export(run, tmp_path / "bundle")
     bench = Bench(run, tmp_path)
     served_noise()
@@ -179,15 +191,15 @@ def test_each_rule_moves_the_weights(task, tmp_path):
         assert (adapter(rule, **{rule: 1}) - without).abs().max() > 1e-4
 
 
-def test_a_frame_borrows_the_nearest_counterfactual_of_its_own_case():
-    shelf = SimpleNamespace(files="ab", rows_of=[torch.arange(8), torch.arange(8, 10)].__getitem__)
-    table = SimpleNamespace(shelf=shelf, views=2)
-    assert lenders(table, 2).tolist() == [0, 0, 0, 4, 4, 4, 4, 4, 8, 8]
+def test_a_frame_uses_the_nearest_counterfactual_of_its_own_case():
+    cache = SimpleNamespace(files="ab", rows_of=[torch.arange(8), torch.arange(8, 10)].__getitem__)
+    table = SimpleNamespace(cache=cache, views=2)
+    assert counterfactual_sources(table, 2).tolist() == [0, 0, 0, 4, 4, 4, 4, 4, 8, 8]
 
 
 def test_no_member_learns_from_the_patients_that_calibrate_it(tmp_path, monkeypatch):
     learned, answered = [], []
-    loss, answers = mammography._loss, mammography._answers
+    loss, predictions = mammography._loss, mammography._predictions
 
     def note_loss(member, rng):
         learned.append(frozenset(member.table.patients))
@@ -198,7 +210,7 @@ def test_no_member_learns_from_the_patients_that_calibrate_it(tmp_path, monkeypa
     def note_answers(member):
         answered.append(member.table.patients)
         assert learned[-1].isdisjoint(answered[-1])
-        return answers(member)
+        return predictions(member)
 
     monkeypatch.setattr(mammography, "_loss", note_loss)
     monkeypatch.setattr(mammography, "_answers", note_answers)
@@ -214,27 +226,36 @@ def test_no_member_learns_from_the_patients_that_calibrate_it(tmp_path, monkeypa
 def test_weak_training_sees_no_frame_label_and_no_mask(tiny, tmp_path):
     bench = Bench(tiny("colonoscopy")[0], tmp_path)
     _, table = bench.predict(bench.case)
-    assert not all(shot.lesion for shot in bench.case.shots)
+    assert not all(annotation.lesion for annotation in bench.case.annotations)
     assert (table.health == Health.UNKNOWN).all()
     assert not table.areas(table.examinations[0]).any()
 
-    scout = Contrast.begin(bench.job, bench.front, table)
-    picked = colonoscopy.with_top_snippets_malignant(scout, 32)
+    teacher = MedVCRTrainer.create(bench.job, bench.extractor, table)
+    picked = colonoscopy.with_top_snippets_malignant(teacher, 32)
     assert (picked.health == Health.MALIGNANT).sum() == 3
 
 
 def test_typed_hours_turn_with_the_picture_as_outlines_do(tmp_path):
     views = {"views": 8, "turns": True, "zoom": 1}
     job = tiny_job("colposcopy", tmp_path, augmentation=views)
-    shot = job.dataset.cases[0].shots[1]
-    left, top, right, bottom = next(job.dataset.cases[0].takes({1})).frame.box
-    dot = np.zeros(shot.load().shape[:2], bool)
+    annotation = job.dataset.cases[0].annotations[1]
+    left, top, right, bottom = next(job.dataset.cases[0].samples({1})).frame.box
+    dot = np.zeros(annotation.load().shape[:2], bool)
     x, y = (left + right) // 2 + 69, (top + bottom) // 2 - 40
     dot[y - 2 : y + 2, x - 2 : x + 2] = True
-    outlined = Case("a", "a", [replace(shot, load_mask=lambda: dot, os=None)], True)
-    typed = Case("a", "a", [Shot(0, shot.load, stage=shot.stage)], True, hours=frozenset({2}))
+    outlined = Case("a", "a", [replace(annotation, load_mask=lambda: dot, os=None)], True)
+    typed = Case(
+        "a",
+        "a",
+        [Annotation(0, annotation.load, stage=annotation.stage)],
+        True,
+        hours=frozenset({2}),
+    )
 
-    hours = [clock_table(job, Front(job), [case], 8)[1].hours[:, OS] for case in (outlined, typed)]
+    hours = [
+        clock_table(job, FeatureExtractor(job), [case], 8)[1].hours[:, OS]
+        for case in (outlined, typed)
+    ]
 
     assert len(hours[0].unique(dim=0)) > 3
     assert torch.equal(*hours)
@@ -253,8 +274,8 @@ def test_a_patch_has_the_state_of_its_own_pixels():
     )
     torch.manual_seed(0)
 
-    clean, (_, hole, health, _) = patch_examples(table, torch.zeros(400, dtype=torch.long), 16)
+    clean, (_, mask, health, _) = patch_examples(table, torch.zeros(400, dtype=torch.long), 16)
 
-    lesion = ((clean[:, :1] + 1) / 2 * hole).sum((1, 2, 3)) / hole.sum((1, 2, 3))
+    lesion = ((clean[:, :1] + 1) / 2 * mask).sum((1, 2, 3)) / mask.sum((1, 2, 3))
     assert lesion[health == Health.BENIGN].max() == 0
     assert lesion[health == Health.MALIGNANT].min() > 0.24

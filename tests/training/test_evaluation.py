@@ -18,7 +18,7 @@ from scopewise_media.recording import open_recording
 from scopewise_schemas.base import Task
 from scopewise_schemas.errors import InputError
 from scopewise_schemas.options import Options
-from scopewise_training.data.cases import Case, SampledVideo, Shot
+from scopewise_training.data.cases import Annotation, Case, SampledVideo
 from scopewise_training.evaluation import observe, summarise, unseen_cases
 from scopewise_training.metrics.observations import Observations
 from scopewise_training.metrics.page import render_page
@@ -41,9 +41,12 @@ def phantom(task, seed=SEED):
 
 def test_an_operation_with_a_black_frame_and_an_unlabelled_one():
     case = phantom("surgery")
-    shots = case.shots[:10]
-    shots[0], shots[4] = replace(shots[0], phase=""), replace(shots[4], load=lambda: BLACK)
-    seen = observe(analyser("surgery"), [replace(case, shots=shots)], "phantom")
+    annotations = case.annotations[:10]
+    annotations[0], annotations[4] = (
+        replace(annotations[0], phase=""),
+        replace(annotations[4], load=lambda: BLACK),
+    )
+    seen = observe(analyser("surgery"), [replace(case, annotations=annotations)], "phantom")
     assert Observations.model_validate_json(seen.model_dump_json()) == seen
     assert case.patient not in seen.model_dump_json()
     scores = summarise(seen).scores
@@ -52,7 +55,7 @@ def test_an_operation_with_a_black_frame_and_an_unlabelled_one():
 
 def test_phases_that_the_model_lacks_are_named():
     with pytest.raises(InputError, match=r"model lacks: Rhexis\. The model knows Preparation"):
-        observe(analyser("surgery"), [Case("a", "a", [Shot(0, phase="Rhexis")])], "sheet")
+        observe(analyser("surgery"), [Case("a", "a", [Annotation(0, phase="Rhexis")])], "sheet")
 
 
 def test_a_video_is_scored_as_its_upload_is_answered(tmp_path):
@@ -80,7 +83,7 @@ def test_stills_with_hours_are_one_exam():
 
 def test_the_benchmark_spreads_a_snippets_score_over_its_stretch():
     case = phantom("colonoscopy")
-    case = replace(case, shots=case.shots[:64])
+    case = replace(case, annotations=case.annotations[:64])
     seen = observe(analyser("colonoscopy"), [case], "phantom", benchmark=True)
     scores = seen.items[0].scores
     assert scores[::2] == scores[1::2]
@@ -92,10 +95,10 @@ def test_the_benchmark_spreads_a_snippets_score_over_its_stretch():
 
 def test_a_colonoscopy_is_also_scored_as_a_live_stream():
     case = phantom("colonoscopy")
-    polyp = next(step for step, shot in enumerate(case.shots) if shot.lesion)
-    case = replace(case, shots=case.shots[max(polyp - 6, 0) : polyp + 6])
+    polyp = next(step for step, annotation in enumerate(case.annotations) if annotation.lesion)
+    case = replace(case, annotations=case.annotations[max(polyp - 6, 0) : polyp + 6])
     seen = observe(analyser("colonoscopy"), [case], "phantom")
-    assert len(seen.items[0].live_scores) == len(case.shots)
+    assert len(seen.items[0].live_scores) == len(case.annotations)
     assert summarise(seen).scores["live_auc"] > 0.8
 
 
@@ -107,16 +110,16 @@ def test_snippets_of_a_short_video_overlap_or_hold_its_last_frame():
 
 def test_a_colonoscopys_pictures_are_not_kept():
     model, case = analyser("colonoscopy"), phantom("colonoscopy")
-    picture, loaded, alive = case.shots[0].load(), [], []
+    picture, loaded, alive = case.annotations[0].load(), [], []
 
     def load():
         loaded.append(weakref.ref(copy := picture.copy()))
         alive.append(sum(reference() is not None for reference in loaded))
         return copy
 
-    shots = [Shot(step / 5, load) for step in range(100)]
+    annotations = [Annotation(step / 5, load) for step in range(100)]
     scores = summarise(
-        observe(model, [Case("a", "a", shots, lesion=False)], "sheet", live=False)
+        observe(model, [Case("a", "a", annotations, lesion=False)], "sheet", live=False)
     ).scores
     assert scores["frames"] == 100
     assert max(alive) < 2 * model.config.window
@@ -131,9 +134,14 @@ def test_each_breast_gets_its_own_sides_answer(tmp_path):
     model, seeds = open_analyser(folder, Runtime("cpu")), range(SEED, SEED + 1)
     (case,) = open_dataset(Task.MAMMOGRAPHY, "phantom", 1, phantom_seeds=seeds).cases
     breasts = observe(model, [case], "phantom").items
-    assert [breast.lesion for breast in breasts] == [shot.lesion for shot in case.shots]
+    assert [breast.lesion for breast in breasts] == [
+        annotation.lesion for annotation in case.annotations
+    ]
     assert breasts[0].probability != breasts[1].probability
-    assert observe(model, [replace(case, shots=case.shots[::-1])], "phantom").items == breasts[::-1]
+    assert (
+        observe(model, [replace(case, annotations=case.annotations[::-1])], "phantom").items
+        == breasts[::-1]
+    )
 
 
 def test_only_the_test_parts_unseen_patients_are_scored():

@@ -68,7 +68,7 @@ def test_rows_of_ddim_steps_share_one_model_for_each_seed(tmp_path):
     [
         (["ablate", "surgery", "--table", "rules"], "choose from components"),
         (["ablate", "surgery"], "needs test patients"),
-        (["ablate", "surgery", "--table", "scope"], "needs trunk.tuned"),
+        (["ablate", "surgery", "--table", "scope"], "needs backbone.tuned"),
         (["crossvalidate", "surgery"], "too few"),
         (["crossvalidate", "surgery", "--benchmark"], "no benchmark"),
     ],

@@ -20,14 +20,14 @@ from scopewise_inference.runtime.sessions import Session
 from scopewise_inference.runtime.threads import ThreadBudget
 from scopewise_inference.tasks.surgery.uncertainty import summarise
 from scopewise_media.recording import open_recording
-from scopewise_models.backbones import PatchTrunk
+from scopewise_models.backbones import PatchBackbone
 from scopewise_models.metadiff.denoiser import DenoiserConfig, LabelDenoiser
 from scopewise_schemas.errors import InputError
 from scopewise_schemas.options import Options
 from scopewise_training import export as exporting
-from scopewise_training import graphs
-from scopewise_training.metadiff.surgery import load_metadiff
-from scopewise_training.run import Run
+from scopewise_training.engine import graphs
+from scopewise_training.engine.checkpoints import Run
+from scopewise_training.tasks.surgery.recipe import load_metadiff
 
 
 def table(steps):
@@ -45,10 +45,10 @@ def test_frame_by_frame_uploaded_and_torch_phases_agree(tiny, videos):
     tracker = analyser.start(options)
     live = [tracker.feed(picture, time_s) for time_s, picture in recording.pictures(1)]
 
-    trunk = PatchTrunk(32)
-    model = load_metadiff(run, trunk).requires_grad_(False)
+    backbone = PatchBackbone(32)
+    model = load_metadiff(run, backbone).requires_grad_(False)
     pictures = np.concatenate([model_input(frame.picture, 32) for frame in recording.frames(1)])
-    logits, _ = model.classify(trunk(torch.from_numpy(pictures))[None], model.blank_memory(1))
+    logits, _ = model.classify(backbone(torch.from_numpy(pictures))[None], model.blank_memory(1))
     in_torch = []
     for second, guide in enumerate(logits[0].softmax(1)):
         noise = torch.from_numpy(keyed_noise((2, 100, 7), 5, second))
@@ -138,7 +138,7 @@ def test_a_denoiser_of_noise_is_sampled_in_service_as_in_torch():
         signals = {name: torch.rand(count, 7) for name in ("offset", "guide")}
         return signals | {"step": denoiser.diffusion.random_steps(count)}
 
-    spec = graphs.GraphSpec(denoiser, denoiser, inputs, ["label"], graphs.Extent(5, 9))
+    spec = graphs.GraphSpec(denoiser, denoiser, inputs, ["label"], graphs.DynamicAxis(5, 9))
     graph, content = graphs.serialise("denoiser", spec, rounded=False)
     schedule = Bundle.open(SHIPPED_BUNDLES / "surgery-phantom").manifest.schedule
     manifest = SimpleNamespace(schedule=schedule, graphs={"denoiser": graph})

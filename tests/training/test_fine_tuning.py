@@ -6,10 +6,9 @@ from rich.progress import Progress
 
 from scopewise_schemas.base import Task
 from scopewise_schemas.errors import InputError
-from scopewise_training.plan import make_plan
-from scopewise_training.train import train
+from scopewise_training.train import make_plan, train
 from tests.training.conftest import train_tiny
-from tests.training.indexes import WRITERS
+from tests.training.data.indexes import WRITERS
 
 BARELY = {"learning_rate": 1e-12}
 STAGES = {

@@ -2,20 +2,22 @@ import pytest
 
 from scopewise_inference.bundle import Bundle
 from scopewise_schemas.errors import InputError
-from scopewise_training import int8
+from scopewise_training import export as int8
+from scopewise_training.engine.graphs import ExportError
 from scopewise_training.export import export
-from scopewise_training.graphs import ExportError
 from tests.tensorrt import objections
 from tests.training.conftest import train_tiny
 
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    trunk = {"name": "test_vit", "size": 32, "pretrained": False}
-    return train_tiny("surgery", tmp_path_factory.mktemp("int8") / "run", trunk=trunk, phantoms=3)
+    backbone = {"name": "test_vit", "size": 32, "pretrained": False}
+    return train_tiny(
+        "surgery", tmp_path_factory.mktemp("int8") / "run", backbone=backbone, phantoms=3
+    )
 
 
-def test_a_trunk_is_rounded_once_its_validation_scores_are_known(run, tmp_path):
+def test_a_backbone_is_rounded_once_its_validation_scores_are_known(run, tmp_path):
     cases = int8.validation_cases(run, "phantom")
     exported = export(run, tmp_path / "bundle", int8_on=cases)
 
@@ -37,7 +39,7 @@ def test_a_loss_of_more_than_a_hundredth_is_refused(score, is_refused, monkeypat
         assert int8.check_scores(0.8, score, []) == {"auc": {"fp32": 0.8, "int8": score}}
 
 
-def test_a_trunk_without_linear_layers_is_refused_at_once(tiny, tmp_path):
+def test_a_backbone_without_linear_layers_is_refused_at_once(tiny, tmp_path):
     run, _ = tiny("surgery")
     with pytest.raises(InputError, match="has none"):
         export(run, tmp_path / "bundle", int8_on=int8.validation_cases(run, "phantom"))

@@ -4,9 +4,8 @@ import pytest
 import torch
 
 from scopewise_models.medvcr.generator import Health
-from scopewise_training.medvcr.mining import with_mined_areas
-from scopewise_training.medvcr.settings import MiningSettings
-from scopewise_training.medvcr.table import Table
+from scopewise_training.methods.medvcr.frames import FrameTable
+from scopewise_training.tasks.colonoscopy.mining import MiningSettings, with_mined_areas
 from tests.training.conftest import train_tiny
 
 RECORDINGS, FRAMES, GRID, CHANNELS = 12, 10, 6, 24
@@ -35,8 +34,8 @@ def test_it_finds_what_only_the_recordings_with_a_polyp_share():
             truth[row, torch.randperm(GRID**2)[:8]] = True
     tokens[:, 1:][truth] += 1.5
     blank, rows = torch.zeros(count, 1, 12, 12, dtype=torch.uint8), torch.arange(count)
-    table = Table(
-        shelf=SimpleNamespace(column=lambda name: blank),
+    table = FrameTable(
+        cache=SimpleNamespace(column=lambda name: blank),
         views=1,
         inputs=tokens,
         has_area=health == Health.BENIGN,

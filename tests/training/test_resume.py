@@ -9,8 +9,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from scopewise_schemas.base import Task
 from scopewise_schemas.errors import InputError
+from scopewise_training.engine.checkpoints import Run
 from scopewise_training.export import export
-from scopewise_training.run import Run
 from tests.training.conftest import CACHE, train_tiny
 
 

@@ -7,8 +7,8 @@ import torch
 
 from scopewise_models.medvcr.generator import Health
 from scopewise_schemas.base import Task
-from scopewise_training.datasets.phantoms import draw
-from scopewise_training.medvcr.colonoscopy import draw_recordings
+from scopewise_training.sources import draw_phantoms
+from scopewise_training.tasks.colonoscopy.recipe import draw_recordings
 
 
 def recordings(*labelled):
@@ -40,7 +40,7 @@ def test_a_batch_keeps_its_size_with_no_partners_or_an_odd_count():
 
 
 def test_a_phantom_colon_is_one_patient_with_its_polyps_and_without():
-    cases = draw(Task.COLONOSCOPY, range(10, 14), fps=1).cases
+    cases = draw_phantoms(Task.COLONOSCOPY, range(10, 14), fps=1).cases
 
     assert [case.has_lesion for case in cases] == [True, False, True, False]
     assert cases[0].patient == cases[1].patient != cases[2].patient

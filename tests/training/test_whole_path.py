@@ -6,9 +6,9 @@ import pytest
 
 from scopewise_media.phantoms import SurgeryPhantom, write_video
 from scopewise_schemas.base import Side
-from tests.datasets.files import video
 from tests.service.harness import serving
-from tests.training.indexes import WRITERS
+from tests.training.data.files import video
+from tests.training.data.indexes import WRITERS
 
 # Each takes the paths that the tiny preset, which other tests use, does not.
 CHANGES = {
@@ -103,9 +103,9 @@ def test_a_dry_run_lists_every_problem(scopewise, tmp_path):
     ("arguments", "cause"),
     [
         (["surgery", "nowhere"], "DATA does not exist"),
-        (["surgery", "phantom", "--set", 'trunk.name="resnet9000"'], "trunk.name"),
-        (["surgery", "phantom", "--set", "trunk.size=30"], "multiple of 4"),
-        (["surgery", "phantom", "--set", 'scope="trunk"'], "needs trunk.tuned"),
+        (["surgery", "phantom", "--set", 'backbone.name="resnet9000"'], "backbone.name"),
+        (["surgery", "phantom", "--set", "backbone.size=30"], "multiple of 4"),
+        (["surgery", "phantom", "--set", 'scope="backbone"'], "needs backbone.tuned"),
         (["surgery", "phantom", "--from", "nowhere"], "no run"),
         (["surgery", "phantom", "--preset", "huge"], "Unknown preset"),
         (["surgery", "phantom", "--set", "windo=3"], "windo"),

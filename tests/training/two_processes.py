@@ -7,15 +7,14 @@ import torch
 from rich.progress import Progress
 
 from scopewise_schemas.base import Task
-from scopewise_training.metadiff import stages
-from scopewise_training.plan import make_plan
-from scopewise_training.team import average_gradients, team
-from scopewise_training.train import train
+from scopewise_training.engine.distributed import accelerator, average_gradients
+from scopewise_training.methods.metadiff import trainer
+from scopewise_training.train import make_plan, train
 
-folder, rank = Path(sys.argv[1]), team().process_index
+folder, rank = Path(sys.argv[1]), accelerator().process_index
 plan = make_plan(Task.SURGERY, "phantom", "tiny")
 seen = {"own_gradients": []}
-fit = stages.fit
+fit = trainer.fit
 
 
 def train_as(name):
@@ -42,17 +41,17 @@ def stop_in_the_third_step(parameters):
     average_gradients(parameters)
 
 
-stages.average_gradients, stages.fit = note_then_average, fit_then_note
+trainer.average_gradients, trainer.fit = note_then_average, fit_then_note
 train_as("whole")
-stages.fit = fit
+trainer.fit = fit
 
-calls, stages.average_gradients = [], stop_in_the_third_step
+calls, trainer.average_gradients = [], stop_in_the_third_step
 try:
     train_as("resumed")
 except InterruptedError:
     train_as("resumed")
 
-stages.average_gradients = lambda parameters: None
+trainer.average_gradients = lambda parameters: None
 try:
     train_as("unaveraged")
 except RuntimeError as error:

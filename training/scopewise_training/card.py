@@ -14,11 +14,13 @@ MISUSE = """\
 
 
 def write_manifest_and_card(folder: Path, manifest: Manifest) -> None:
+    """Write a bundle's card, and then its manifest."""
     write_atomically(folder / CARD_FILE, model_card(manifest).encode())
     write_atomically(folder / MANIFEST_FILE, f"{manifest.model_dump_json(indent=1)}\n".encode())
 
 
 def model_card(manifest: Manifest) -> str:
+    """Return the card as Markdown."""
     about = manifest.provenance
     uses = [about.intended_use, manifest.shortfall, *about.caveats.values()]
     sections = {

@@ -1,4 +1,4 @@
-"""From a finished run to a verified bundle."""
+"""Exports a finished run as a verified bundle, in int8 only if patients score as well with it."""
 
 import re
 import shutil
@@ -15,7 +15,7 @@ from scopewise_inference.registry import open_analyser
 from scopewise_inference.runtime import Runtime
 from scopewise_models.backbones import Backbone
 from scopewise_models.diffusion import BETA_END, BETA_START, TRAIN_STEPS
-from scopewise_schemas.base import Schema, Task
+from scopewise_schemas.base import Schema
 from scopewise_schemas.errors import InputError
 from scopewise_schemas.manifest import (
     MANIFEST_FILE,
@@ -26,25 +26,33 @@ from scopewise_schemas.manifest import (
     Schedule,
 )
 from scopewise_training.card import write_manifest_and_card
-from scopewise_training.datasets.cases import Case, refuse
-from scopewise_training.engine.backbones import backbone_spec, load_backbone, round_weights
+from scopewise_training.data.cases import Case, refuse
+from scopewise_training.engine.backbones import (
+    BACKBONE_NAME,
+    backbone_spec,
+    load_backbone,
+    round_weights,
+)
 from scopewise_training.engine.checkpoints import Run
 from scopewise_training.engine.graphs import ExportError, GraphSpec, compare, serialise
-from scopewise_training.evaluation import observe, summarise
-from scopewise_training.evaluation.unseen import of_new_patients
+from scopewise_training.evaluation import observe, of_new_patients, summarise
 from scopewise_training.tasks import TASKS
 from scopewise_training.train import make_plan
 
 VERSION_FORM = "%Y.%m.%d.%H%M%S"
+LARGEST_LOSS = 0.01
+"""The int8 backbone may lower a validation score by this much."""
 
 
 class Exported(Schema):
+    """Holds what `scopewise export` prints."""
+
     bundle: Path
     weights: str
-    """How the backbone's are stored."""
+    """It says how the backbone's weights are stored."""
     difference_from_torch: dict[str, float]
     validation_scores: dict[str, dict[str, float]]
-    """In fp32 and in int8, if they were compared."""
+    """It holds each score in fp32 and in int8, if they were compared."""
 
 
 def export(run: Run, out: Path, name: str | None = None, int8_on: Sequence[Case] = ()) -> Exported:
@@ -87,10 +95,11 @@ def export(run: Run, out: Path, name: str | None = None, int8_on: Sequence[Case]
 
 
 def _write_bundle(folder: Path, run: Run, backbone: Backbone, *, rounded: bool) -> dict[str, float]:
-    """Gives each graph's difference from torch."""
+    """Write and verify a bundle, and return each graph's difference from torch."""
     recipe = TASKS[run.record.task].recipe
-    settings, served = recipe.check(run.record.settings), recipe.served(run, backbone)
-    specs = {"trunk": backbone_spec(backbone, settings.backbone.clip), **served.graphs}
+    settings = recipe.check(run.record.settings)
+    served = recipe.served(run, settings, backbone)
+    specs = {BACKBONE_NAME: backbone_spec(backbone, settings.backbone.clip), **served.graphs}
     torch.manual_seed(0)
     folder.mkdir(parents=True)
     assert run.record.config is not None
@@ -110,7 +119,7 @@ def _write_bundle(folder: Path, run: Run, backbone: Backbone, *, rounded: bool) 
             samples=served.samples,
         ),
         graphs={
-            role: _write_graph(folder, role, spec, rounded and role == "trunk")
+            role: _write_graph(folder, role, spec, rounded and role == BACKBONE_NAME)
             for role, spec in specs.items()
         },
         provenance=run.record.provenance,
@@ -121,6 +130,7 @@ def _write_bundle(folder: Path, run: Run, backbone: Backbone, *, rounded: bool) 
 
 
 def check_name(name: str, flag: str) -> None:
+    """Refuse a name that no model may have. `flag` is the option that sets it."""
     if not re.fullmatch(NAME_PATTERN, name):
         raise InputError(
             f"A model's name has up to 64 letters, digits, dots and dashes. Use {flag}."
@@ -128,7 +138,7 @@ def check_name(name: str, flag: str) -> None:
 
 
 def _graphs_in(out: Path) -> set[str]:
-    """The files of the bundle that is to be replaced. Nothing but a bundle may be."""
+    """Return the files of the bundle that is to be replaced. Nothing but a bundle may be."""
     if not out.exists() or (out.is_dir() and not any(out.iterdir())):
         return set()
     try:
@@ -152,18 +162,11 @@ def _verify(folder: Path, specs: dict[str, GraphSpec]) -> dict[str, float]:
     }
 
 
-LARGEST_LOSS = 0.01
-GUARDED = {
-    Task.SURGERY: ("accuracy", "balanced_accuracy"),
-    Task.COLONOSCOPY: ("auc", "average_precision"),
-    Task.COLPOSCOPY: ("hour_auc",),
-    Task.MAMMOGRAPHY: ("auc",),
-}
-
-
 def validation_cases(run: Run, data: str, layout: str | None = None) -> list[Case]:
-    """Of the run's own data, its validation part. Of any other, the patients that are new to it."""
+    """Return the validation part of the run's own data, or the new patients of any other."""
     record = run.record
+    if not TASKS[record.task].recipe.int8_scores:
+        raise InputError(f"--int8 has no scores to check for {record.task}. Export without it.")
     plan = make_plan(record.task, data, record.preset, record.settings, layout=layout)
     refuse(plan.dataset.problems)
     if plan.record().data_sha256 == record.data_sha256:
@@ -178,7 +181,7 @@ def validation_cases(run: Run, data: str, layout: str | None = None) -> list[Cas
 
 
 def check_scores(plain: Path, rounded: Path, cases: Sequence[Case]) -> dict[str, dict[str, float]]:
-    """Each guarded score of the two bundles, as a CPU serves them."""
+    """Compare the two bundles' `int8_scores` as a CPU serves them, and refuse a loss."""
     before, after = (_scores(folder, cases) for folder in (plain, rounded))
     if not before:
         raise InputError("--int8 needs validation patients both with and without a lesion.")
@@ -194,4 +197,5 @@ def check_scores(plain: Path, rounded: Path, cases: Sequence[Case]) -> dict[str,
 def _scores(folder: Path, cases: Sequence[Case]) -> dict[str, float]:
     analyser = open_analyser(folder, Runtime("cpu"))
     scores = summarise(observe(analyser, cases, "validation", live=False)).scores
-    return {name: scores[name] for name in GUARDED[analyser.model.task] if name in scores}
+    guarded = TASKS[analyser.model.task].recipe.int8_scores
+    return {name: scores[name] for name in guarded if name in scores}

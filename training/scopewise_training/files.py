@@ -9,6 +9,7 @@ from typing import BinaryIO
 
 @contextmanager
 def atomically(path: Path) -> Iterator[BinaryIO]:
+    """Open a file that takes the path's place only once it is written whole."""
     path.parent.mkdir(parents=True, exist_ok=True)
     # Runs that share a cache may write one file at the same time.
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")

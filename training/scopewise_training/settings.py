@@ -1,4 +1,4 @@
-"""The settings that all training shares, and how a preset is overridden."""
+"""The settings and presets that all tasks share, and how they are overridden."""
 
 import tomllib
 from collections.abc import Iterable, Mapping
@@ -14,15 +14,49 @@ from scopewise_schemas.errors import InputError
 PATCHES, DINOV2 = "patches", "dinov2-small"
 PATCH_OF = {PATCHES: 4, DINOV2: 14}
 
+RELEASED_KEYS = {
+    "backbone": "trunk",
+    "fold_training": "rehearsal",
+    "heatmap_weight": "evidence_weight",
+}
+"""Maps each renamed top-level key to its released spelling, which is still accepted everywhere.
+Runs store and commands print the released spelling, since programs read those."""
+RELEASED_VALUES = {"scope": {"backbone": "trunk"}}
+"""Does the same for the renamed values of a key."""
+
 Fps = Annotated[float, Field(gt=0, le=120)]
+
+STARTER_PRESET: dict[str, Any] = {
+    "split": {"validation_share": 0},
+    "augmentation": {"views": 3, "zoom": 0.75, "colour": 0.15, "blur": 0.25, "clutter": 0.3},
+}
+"""With few patients, an ensemble calibrates itself on all of them, and none is set aside."""
+
+PHANTOM_PRESET: dict[str, Any] = {
+    "backbone": {"name": "patches", "size": 64},
+    "split": {"test_share": 0, "validation_share": 0.1},
+    "augmentation": {"views": 1},
+}
+"""It trains small networks from scratch. New seeds are the test set, so none is held out."""
+
+TINY_PRESET: dict[str, Any] = PHANTOM_PRESET | {
+    "backbone": {"name": "patches", "size": 32},
+    "split": {"test_share": 0, "validation_share": 0.3},
+    "mixed_precision": False,
+    "checkpoint_every_s": 0,
+    "about": {"intended_use": "A check that the commands run. Its answers mean nothing."},
+}
+"""It runs a few steps of each stage."""
 
 
 class Section(Schema):
+    """Holds a table of settings, and refuses unknown keys."""
+
     model_config = ConfigDict(extra="forbid")
 
 
 class Optimisation(Section):
-    """AdamW, with a short warm-up and a cosine decay."""
+    """Sets up one stage's AdamW, which has a short warm-up and a cosine decay."""
 
     steps: PositiveInt
     batch: PositiveInt
@@ -30,14 +64,15 @@ class Optimisation(Section):
     weight_decay: Annotated[float, Field(ge=0)] = 0.01
 
 
-class TrunkSettings(Section):
+class BackboneSettings(Section):
     name: str = DINOV2
-    """`patches`, `dinov2-small`, a timm model, `i3d:` and a timm ResNet, `s3d` or `r2plus1d`."""
+    """It is `patches`, `dinov2-small`, a timm model, `i3d:` and a timm ResNet, `s3d` or
+    `r2plus1d`."""
     size: Annotated[int, Field(ge=16, le=1024)] = 224
     pretrained: bool = True
     tuned: Literal["none", "last_stage", "all"] = "none"
     clip: Annotated[int, Field(ge=1, le=64)] = 1
-    """How many consecutive frames MedVCR reads as one clip."""
+    """MedVCR reads this many consecutive frames as one clip."""
 
     @model_validator(mode="after")
     def _fits_its_patches(self) -> Self:
@@ -51,10 +86,10 @@ class SplitSettings(Section):
     test_share: Share = 0.2
     validation_share: Share = 0.15
     test_patients: tuple[str, ...] = ()
-    """Held out by name, besides the share."""
+    """These are held out by name, besides the share."""
     folds: Annotated[int, Field(ge=2)] = 5
     fold: NonNegativeInt = 0
-    """Counted from 1: the fold to test on, in place of the share and of the data's own split."""
+    """This fold, counted from 1, is tested on in place of the share and of the data's own split."""
 
     @model_validator(mode="after")
     def _fold_exists(self) -> Self:
@@ -64,55 +99,72 @@ class SplitSettings(Section):
 
 class AugmentationSettings(Section):
     views: PositiveInt = 2
-    """How many versions of each case are encoded. The first is unchanged."""
+    """This many versions of each case are encoded. The first is unchanged."""
     mirror: bool = True
     turns: bool = False
-    """Quarter turns."""
+    """It allows quarter turns."""
     zoom: Annotated[float, Field(gt=0, le=1)] = 0.85
-    """The least share of a side that a crop keeps."""
+    """A crop keeps at least this share of a side."""
     colour: Annotated[float, Field(ge=0)] = 0.1
     blur: Share = 0
-    """Of changed pictures that are blurred."""
+    """This share of the changed pictures is blurred."""
     clutter: Share = 0
-    """Of changed pictures that get dark borders, and of those that get an inset or a banner."""
+    """This share of the changed pictures gets dark borders, and as many an inset or a banner."""
 
 
 class About(Section):
-    """What the model card and every result say about the model."""
+    """Holds what the model card and every result say about the model."""
 
     trained_on: str = ""
-    """By default, a count of the patients and pictures."""
+    """It defaults to a count of the patients and pictures."""
     intended_use: str = "Research only. Not a medical device, and not for the care of patients."
     licence: str = "Not stated"
     credit: str = "Not stated"
     limits: str = ""
-    """Where the model fails, for its card."""
+    """It tells the card's reader where the model fails."""
 
 
-class Settings(Section):
+class TrainingSettings(Section):
+    """Holds the settings that every task has."""
+
     seed: NonNegativeInt = 0
     fps: Fps = 1
-    """The rate at which videos are sampled, in training and in service."""
-    trunk: TrunkSettings = TrunkSettings()
+    """Videos are sampled at this rate, in training and in service."""
+    backbone: BackboneSettings = BackboneSettings()
     split: SplitSettings = SplitSettings()
     augmentation: AugmentationSettings = AugmentationSettings()
     members: PositiveInt = 1
-    """Of the committee. Each is trained without some patients, whose answers then calibrate it.
-    A lone member is calibrated on the validation patients."""
+    """The ensemble has this many. Each is trained without some patients, who then calibrate it. A
+    lone member is calibrated on the validation patients."""
     about: About = About()
     phantoms: PositiveInt = 40
-    """How many recordings to draw, when the data is `phantom`."""
+    """This many recordings are drawn when the data is `phantom`."""
     mixed_precision: bool = True
-    """bf16 for the trunk and the generator, on a GPU or CPU that has it."""
+    """It runs the backbone and the generator in bf16, on a GPU or CPU that has it."""
     checkpoint_every_s: Annotated[float, Field(ge=0)] = 30
 
+    def stored(self) -> dict[str, Any]:
+        """Return the settings as a run stores them and commands print them."""
+        return {
+            RELEASED_KEYS.get(key, key): _respelled(value, RELEASED_VALUES.get(key, {}))
+            for key, value in self.model_dump(mode="json").items()
+        }
+
+    @model_validator(mode="before")
+    @classmethod
+    def _accept_released_spellings(cls, given: Any) -> Any:
+        return current_spelling(given) if isinstance(given, Mapping) else given
+
     @model_validator(mode="after")
-    def _members_share_a_trunk(self) -> Self:
-        require(self.members == 1 or self.trunk.tuned == "none", "a tuned trunk has one member")
+    def _members_share_a_backbone(self) -> Self:
+        require(
+            self.members == 1 or self.backbone.tuned == "none", "a tuned backbone has one member"
+        )
         return self
 
 
 def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Apply the changes to a copy of the base, table by table."""
     result = dict(base)
     for key, value in changes.items():
         nested = isinstance(value, Mapping) and isinstance(result.get(key), Mapping)
@@ -120,8 +172,38 @@ def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any
     return result
 
 
+def current_spelling(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Replace the released spellings of keys and values. Two spellings of one key must agree."""
+    result = dict(settings)
+    for new, old in RELEASED_KEYS.items():
+        if old in result:
+            value = result.pop(old)
+            result[new] = _joined(result[new], value, new, old) if new in result else value
+    for key in RELEASED_VALUES.keys() & result.keys():
+        current = {old: new for new, old in RELEASED_VALUES[key].items()}
+        result[key] = _respelled(result[key], current)
+    return result
+
+
+def _respelled(value: object, spellings: Mapping[str, str]) -> object:
+    return spellings.get(value, value) if isinstance(value, str) else value
+
+
+def _joined(value: object, other: object, key: str, other_key: str) -> object:
+    if isinstance(value, Mapping) and isinstance(other, Mapping):
+        both = {
+            name: _joined(value[name], other[name], f"{key}.{name}", f"{other_key}.{name}")
+            for name in value
+            if name in other
+        }
+        return {**value, **other, **both}
+    if value != other:
+        raise InputError(f"{key} and {other_key} are one setting, with two values. Give only one.")
+    return value
+
+
 def read_overrides(config: Path | None, assignments: Iterable[str]) -> dict[str, Any]:
-    """A TOML file, and then lines of TOML such as `generator.size=32`."""
+    """Read a TOML file, and then lines of TOML such as `generator.size=32`."""
     overrides: dict[str, Any] = {}
     try:
         texts = [config.read_text(encoding="utf-8-sig")] if config else []

@@ -1,4 +1,4 @@
-"""A training, resolved and checked, before any picture has been decoded."""
+"""Resolves and checks a training's plan, and runs it to a finished run."""
 
 import hashlib
 from collections import Counter
@@ -15,15 +15,15 @@ from rich.progress import Progress
 from scopewise_schemas.base import Task
 from scopewise_schemas.errors import InputError
 from scopewise_schemas.manifest import Provenance
-from scopewise_training.datasets.cases import Case, Dataset, refuse
-from scopewise_training.datasets.phantoms import SYNTHETIC_ONLY, TRAINING_SEEDS
-from scopewise_training.datasets.sources import PHANTOM, open_dataset
-from scopewise_training.datasets.split import Split, split_cases
+from scopewise_training.data.cases import Case, Dataset, refuse
+from scopewise_training.data.phantoms import SYNTHETIC_ONLY, TRAINING_SEEDS
+from scopewise_training.data.splits import Split, split_cases
 from scopewise_training.engine.backbones import is_known, trains_in_int8
 from scopewise_training.engine.checkpoints import Run, RunRecord
 from scopewise_training.engine.distributed import accelerator
 from scopewise_training.engine.job import Job
-from scopewise_training.settings import PATCHES, TrainingSettings, merged
+from scopewise_training.settings import PATCHES, TrainingSettings
+from scopewise_training.sources import PHANTOM, open_dataset
 from scopewise_training.tasks import TASKS
 
 UNTRAINED_BACKBONE = {
@@ -34,22 +34,26 @@ UNTRAINED_BACKBONE = {
 
 @dataclass(frozen=True)
 class Plan:
+    """Holds a training, resolved before any picture has been decoded."""
+
     task: Task
     preset: str
     settings: TrainingSettings
     dataset: Dataset
     earlier: Run | None = None
-    """The run to fine-tune."""
+    """This run is fine-tuned."""
 
     @cached_property
     def split(self) -> Split:
         return split_cases(self.dataset.cases, self.settings.split)
 
     def changed(self, overrides: Mapping[str, Any]) -> "Plan":
-        settings = TASKS[self.task].recipe.check(merged(self.settings.model_dump(), overrides))
+        """Return the same plan with other settings."""
+        settings = TASKS[self.task].recipe.check(self.settings.model_dump(), overrides)
         return replace(self, settings=settings)
 
     def problems(self) -> list[str]:
+        """List every reason why this can't be trained."""
         found = [*self.dataset.problems, *self.split.problems(self.settings.split)]
         if self.split.train:
             found += TASKS[self.task].recipe.problems(self.dataset, self.split, self.settings)
@@ -60,13 +64,14 @@ class Plan:
         return found
 
     def summary(self) -> dict[str, Any]:
+        """Return what `scopewise train` prints about the plan."""
         return {
             "task": self.task,
             "preset": self.preset,
             "dataset": self.dataset.name,
             "device": accelerator().device.type,
             "processes": accelerator().num_processes,
-            "settings": self.settings.model_dump(mode="json"),
+            "settings": self.settings.stored(),
             "split": {side: self._counts(cases) for side, cases in vars(self.split).items()},
             "notes": self.dataset.notes,
         }
@@ -77,12 +82,13 @@ class Plan:
         }
 
     def record(self) -> RunRecord:
+        """Return the record that the run starts with."""
         sides = [[(c.patient, c.digest) for c in cases] for cases in vars(self.split).values()]
         data = (sides, self.dataset.phases, self.dataset.timelines)
         return RunRecord(
             task=self.task,
             preset=self.preset,
-            settings=self.settings.model_dump(mode="json"),
+            settings=self.settings.stored(),
             data_sha256=hashlib.sha256(repr(data).encode()).hexdigest(),
             started_from=self.earlier.record.sha256 if self.earlier else None,
             processes=accelerator().num_processes,
@@ -131,20 +137,22 @@ def make_plan(
     layout: str | None = None,
     earlier: Run | None = None,
 ) -> Plan:
-    """Without a preset, a fine-tuning takes the settings of the `earlier` run."""
+    """Resolve the settings and open the data.
+
+    Without a preset, a fine-tuning takes the settings of the `earlier` run.
+    """
     if earlier and earlier.finished().record.task != task:
         raise InputError(f"The --from run is for {earlier.record.task}.")
     recipe = TASKS[task].recipe
     name = preset or (
         earlier.record.preset if earlier else PHANTOM if data == PHANTOM else "starter"
     )
-    chosen = recipe.preset(name)
+    chosen, inherited = recipe.preset(name), {}
     if earlier:
         inherited = {} if preset else earlier.record.settings | {"split": chosen["split"]}
         # A licence binds what is derived from a model, but the data is new.
-        about = earlier.record.settings["about"] | {"trained_on": "", "limits": ""}
-        chosen = merged(chosen, inherited | {"about": about})
-    settings = recipe.check(merged(chosen, overrides or {}))
+        inherited["about"] = earlier.record.settings["about"] | {"trained_on": "", "limits": ""}
+    settings = recipe.check(chosen, inherited, overrides or {})
     seeds = range(TRAINING_SEEDS, TRAINING_SEEDS + settings.phantoms)
     dataset = open_dataset(task, data, settings.fps, name=layout, phantom_seeds=seeds)
     return Plan(task, name, settings, dataset, earlier)
@@ -172,7 +180,7 @@ def train(
         cache = cache or out / "cache"
         job = Job(run, plan.dataset, plan.split, plan.settings, cache, progress, plan.earlier)
         with _tiny_numbers_as_zero():
-            trained = TASKS[plan.task].recipe.train(job)
+            trained = TASKS[plan.task].recipe.train(job, plan.settings)
         run.finish(**vars(trained))
         if accelerator().is_main_process:
             run.save()
@@ -182,7 +190,7 @@ def train(
 
 @contextmanager
 def _tiny_numbers_as_zero() -> Iterator[None]:
-    """Tiny gradients slow a CPU several times over. Left on, this would change served p-values."""
+    """Flush denormals, which slow a CPU severalfold. Left on, this would change served p-values."""
     torch.set_flush_denormal(True)
     try:
         yield

@@ -1,8 +1,8 @@
 """The counterfactual generator (MedVCR §3.1). Pictures are RGB in −1…1.
 
-One network does two jobs, told apart by the hole. With a hole as large as the picture, it draws
-the frame that follows a reference, as in the paper. With a smaller one, it redraws only that
-part of the reference, which is the picture shown to people.
+One network does two jobs, told apart by the inpainting mask. With a mask as large as the picture,
+it draws the frame that follows a reference, as in the paper. With a smaller one, it inpaints only
+that part of the reference, which is the picture shown to people.
 """
 
 from dataclasses import dataclass
@@ -17,11 +17,14 @@ from scopewise_models.checks import require, require_positive
 from scopewise_models.diffusion import Diffusion, sinusoids
 
 STAGES = 4
+GROUPS = 4
 CORRECTION = 0.2
-"""The usual size of a picture's difference from its smooth fill."""
+"""A picture usually differs from its smooth fill by this much."""
 
 
 class Health(IntEnum):
+    """Names the state of the tissue that a picture shows, or is to show."""
+
     BENIGN = 0
     MALIGNANT = 1
     UNKNOWN = 2
@@ -47,15 +50,19 @@ class GeneratorConfig:
 
 
 class Condition(NamedTuple):
+    """Holds what the generator is conditioned on."""
+
     reference: Tensor
-    hole: Tensor
-    """Pictures × 1 × rows × columns: 1 where to draw, 0 where the reference is kept."""
+    mask: Tensor
+    """The inpainting mask is pictures × 1 × rows × columns: 1 where to draw, 0 where to keep."""
     health: Tensor
     stage: Tensor
-    """The stage of the frame to draw, or 0 if the examination has no stages."""
+    """It is the stage of the frame to draw, or 0 if the examination has no stages."""
 
 
 class Generator(nn.Module):
+    """Draws a frame in a given state of health, by conditional diffusion."""
+
     def __init__(self, config: GeneratorConfig) -> None:
         super().__init__()
         self.config = config
@@ -73,10 +80,10 @@ class Generator(nn.Module):
             output = self.diffusion.clean_from_velocity(noisy, output, step)
         elif self.config.target == "noise":
             output = self.diffusion.clean_from_noise(noisy, output, step)
-        return condition.hole * output.clamp(-1, 1) + (1 - condition.hole) * condition.reference
+        return condition.mask * output.clamp(-1, 1) + (1 - condition.mask) * condition.reference
 
     def loss(self, clean: Tensor, condition: Condition) -> Tensor:
-        """Eq. 13, inside the hole."""
+        """Return the denoising loss inside the mask (Eq. 13)."""
         noise, step = torch.randn_like(clean), self.diffusion.random_steps(len(clean))
         dropped = torch.rand(len(clean), device=clean.device) < self.config.health_dropout
         condition = condition._replace(health=condition.health.masked_fill(dropped, Health.UNKNOWN))
@@ -84,27 +91,27 @@ class Generator(nn.Module):
         velocity = self.diffusion.velocity(clean, noise, step)
         targets = {"clean": clean, "velocity": velocity, "noise": noise}
         error = (output - targets[self.config.target]).square()
-        area = condition.hole.mean((1, 2, 3)).clamp_min(1e-3)
-        return ((error * condition.hole).mean((1, 2, 3)) / area).mean()
+        area = condition.mask.mean((1, 2, 3)).clamp_min(1e-3)
+        return ((error * condition.mask).mean((1, 2, 3)) / area).mean()
 
     def sample(self, noise: Tensor, condition: Condition, steps: int) -> Tensor:
-        """Eq. 4."""
+        """Draw counterfactuals by DDIM (Eq. 4)."""
         return self.diffusion.ddim(lambda x, t: self(x, t, condition), noise, steps)[-1]
 
     def _network(self, noisy: Tensor, step: Tensor, condition: Condition) -> Tensor:
-        reference, hole, health, stage = condition
+        reference, mask, health, stage = condition
         coarse = F.avg_pool2d(reference, self.config.reference_blur)
         blurred = F.interpolate(coarse, size=reference.shape[2:], mode="bilinear")
-        whole = hole.amin((2, 3), keepdim=True)
-        context = whole * blurred + (1 - whole) * _filled(reference, hole)
+        whole = mask.amin((2, 3), keepdim=True)
+        context = whole * blurred + (1 - whole) * _filled(reference, mask)
         vector = self.mix(sinusoids(step, self.width) + self.health(health) + self.stage(stage))
-        output: Tensor = self.unet(torch.cat([noisy, context, hole], 1), vector)
+        output: Tensor = self.unet(torch.cat([noisy, context, mask], 1), vector)
         return context + CORRECTION * output if self.config.target == "clean" else output
 
 
-def _filled(reference: Tensor, hole: Tensor) -> Tensor:
-    """The hole in the colours of its surroundings, so that training is spent on structure."""
-    known = torch.cat([reference, torch.ones_like(hole)], 1) * (1 - hole)
+def _filled(reference: Tensor, mask: Tensor) -> Tensor:
+    """Fill the mask with the colours around it, so that training is spent on structure."""
+    known = torch.cat([reference, torch.ones_like(mask)], 1) * (1 - mask)
     size = reference.shape[2]
     spread = torch.stack(
         [
@@ -113,13 +120,12 @@ def _filled(reference: Tensor, hole: Tensor) -> Tensor:
             if cells <= size
         ]
     ).sum(0)
-    return known[:, :3] + hole * spread[:, :3] / (spread[:, 3:] + 1e-6)
-
-
-GROUPS = 4
+    return known[:, :3] + mask * spread[:, :3] / (spread[:, 3:] + 1e-6)
 
 
 class Block(nn.Module):
+    """Adds a residual whose features the condition scales and shifts."""
+
     def __init__(self, inputs: int, width: int, condition_width: int) -> None:
         super().__init__()
         self.first = nn.Sequential(
@@ -138,8 +144,10 @@ class Block(nn.Module):
 
 
 class UNet(nn.Module):
-    """`widths` has one entry for each scale. The first scale is `patch` times coarser than the
-    picture, which divides the cost by its square."""
+    """Denoises pictures at one scale for each of `widths`.
+
+    The first scale is `patch` times coarser than the picture, which divides the cost by its square.
+    """
 
     def __init__(
         self, inputs: int, outputs: int, widths: tuple[int, ...], patch: int, condition_width: int

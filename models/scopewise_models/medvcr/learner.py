@@ -1,4 +1,4 @@
-"""The medical video learner and its dual prediction (MedVCR §3.2, §3.3).
+"""The medical video learner (MedVCR §3.2), and the dual prediction of Eq. 12: `dual_logits`.
 
 A picture is scored by region: the twelve sectors about the os, or the whole picture. All regions
 share their weights, so turning a picture turns its scores.
@@ -20,13 +20,13 @@ from scopewise_models.diffusion import sinusoids
 class LearnerConfig:
     adapter: AdapterConfig = field(default_factory=AdapterConfig)
     layers: int = 1
-    """Of the temporal Transformer. With none, each frame is read alone."""
+    """The temporal Transformer has this many. With none, each frame is read alone."""
     heads: int = 4
     dropout: float = 0.1
     focus: float = 1.0
-    """How far pooling leans from a region's mean towards its most suspicious cell."""
+    """It sets how far pooling leans from a region's mean towards its most suspicious cell."""
     area_head: bool = False
-    """Find the area to redraw with a head of its own, since hours follow a lesion's outline."""
+    """It gives the area to inpaint a head of its own, since hours follow a lesion's outline."""
 
     def __post_init__(self) -> None:
         require_positive(self, "heads", "focus")
@@ -35,26 +35,33 @@ class LearnerConfig:
         require(whole, "the adapter's width must be a multiple of twice the heads")
 
 
-class FrameReading(NamedTuple):
+class FrameOutput(NamedTuple):
+    """Holds what the learner makes of single frames."""
+
     logits: Tensor
-    """Frames × (regions · outputs): Eq. 11."""
+    """The frame head's logits (Eq. 11) are frames × (regions · outputs)."""
     embeddings: Tensor
-    """Frames × regions × width: Eq. 5."""
-    evidence: Tensor
-    """Frames × rows × columns: the frame head's logit for each cell, before pooling."""
+    """The embeddings (Eq. 5) are frames × regions × width."""
+    heatmap: Tensor
+    """It holds the frame head's logit for each cell before pooling: frames × rows × columns."""
     area: Tensor
-    """The same shape: whether each cell lies in a lesion. Without a head for it, the evidence."""
+    """It says whether each cell lies in a lesion. Without a head for it, it is the heatmap."""
 
 
-class VideoReading(NamedTuple):
+class VideoOutput(NamedTuple):
+    """Holds the temporal Transformer's logits."""
+
     overall: Tensor
-    """Videos × (regions · outputs), from the temporal token: Eq. 10."""
+    """The temporal token's logits (Eq. 10) are videos × (regions · outputs)."""
     by_frame: Tensor
-    """Videos × frames × (regions · outputs)."""
+    """Each frame's logits are videos × frames × (regions · outputs)."""
 
 
 class Learner(nn.Module):
-    """`outputs` is 1, or 12 for the paper's head, which reads all hours from one region."""
+    """Scores frames one by one, and then as a video.
+
+    `outputs` is 1, or 12 for the paper's head, which reads all hours from one region.
+    """
 
     def __init__(self, channels: int, config: LearnerConfig, outputs: int = 1) -> None:
         super().__init__()
@@ -80,32 +87,38 @@ class Learner(nn.Module):
         )
         self.video_head = nn.Sequential(nn.LayerNorm(self.width), nn.Linear(self.width, outputs))
 
-    def read_frames(self, tokens: Tensor, regions: Tensor) -> FrameReading:
-        """`regions` is frames × regions × cells, and each region's weights sum to 1."""
+    def read_frames(self, tokens: Tensor, regions: Tensor) -> FrameOutput:
+        """Embed and score each region of each frame.
+
+        `regions` is frames × regions × cells, and each region's weights sum to 1.
+        """
         cells = self.adapter(tokens)
         cell_logits = self.frame_head(cells)
-        evidence = cell_logits.amax(1)
+        heatmap = cell_logits.amax(1)
         log_share = regions.clamp_min(1e-30).log()
         focused = self.focus * cell_logits.flatten(2)[:, None] + log_share[:, :, None]
-        attention = (self.focus * evidence.flatten(1)[:, None] + log_share).softmax(2)
+        attention = (self.focus * heatmap.flatten(1)[:, None] + log_share).softmax(2)
         embeddings = self.norm(attention @ cells.flatten(2).transpose(1, 2))
         logits = self._with_neighbours(focused.logsumexp(3) / self.focus).flatten(1)
-        area = evidence if self.area_head is None else self.area_head(cells)[:, 0]
-        return FrameReading(logits, embeddings, evidence, area)
+        area = heatmap if self.area_head is None else self.area_head(cells)[:, 0]
+        return FrameOutput(logits, embeddings, heatmap, area)
 
-    def read_video(self, embeddings: Tensor, positions: Tensor) -> VideoReading:
-        """Eq. 6, region by region. `embeddings` is videos × frames × regions × width, and
-        `positions` gives each frame's stage, or its place in the window."""
+    def read_video(self, embeddings: Tensor, positions: Tensor) -> VideoOutput:
+        """Run the temporal Transformer (Eq. 6), region by region.
+
+        `embeddings` is videos × frames × regions × width, and `positions` gives each frame's stage,
+        or its place in the window.
+        """
         videos, _, regions, _ = embeddings.shape
         placed = embeddings + sinusoids(positions, self.width)[:, :, None]
         sequences = placed.transpose(1, 2).flatten(0, 1)
         sequences = torch.cat([self.token.expand(sequences.shape[0], 1, -1), sequences], 1)
         logits = self.video_head(self.transformer(sequences))
         logits = logits.unflatten(0, (videos, regions)).transpose(1, 2).flatten(2)
-        return VideoReading(logits[:, 0], logits[:, 1:])
+        return VideoOutput(logits[:, 0], logits[:, 1:])
 
     def _with_neighbours(self, logits: Tensor) -> Tensor:
-        """A lesion in the next sector, or anywhere in the picture, makes one here likelier."""
+        """Raise a sector's logit if a lesion lies in the next one, or anywhere in the picture."""
         if logits.shape[1] == 1:
             return logits
         beside = (logits.roll(1, 1) + logits.roll(-1, 1)) / 2
@@ -114,8 +127,8 @@ class Learner(nn.Module):
         return spilled
 
 
-class Committee(nn.Module):
-    """Learners that were trained on different patients, served as one."""
+class Ensemble(nn.Module):
+    """Serves learners that were trained on different patients as one."""
 
     def __init__(self, members: Sequence[Learner]) -> None:
         super().__init__()
@@ -123,21 +136,21 @@ class Committee(nn.Module):
         self.width = sum(member.width for member in members)
 
     def read_frames(self, tokens: Tensor, regions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The mean logits, all members' embeddings side by side, and the mean area."""
-        readings = [member.read_frames(tokens, regions) for member in self.members]
-        logits, embeddings, _, areas = zip(*readings, strict=True)
+        """Return the mean logits, all members' embeddings side by side, and the mean area."""
+        outputs = [member.read_frames(tokens, regions) for member in self.members]
+        logits, embeddings, _, areas = zip(*outputs, strict=True)
         return torch.stack(logits).mean(0), torch.cat(embeddings, 2), torch.stack(areas).mean(0)
 
-    def read_video(self, embeddings: Tensor, positions: Tensor) -> VideoReading:
+    def read_video(self, embeddings: Tensor, positions: Tensor) -> VideoOutput:
         shares = zip(self.members, embeddings.chunk(len(self.members), 3), strict=True)
-        readings = [member.read_video(own, positions) for member, own in shares]
-        return VideoReading(*(torch.stack(part).mean(0) for part in zip(*readings, strict=True)))
+        outputs = [member.read_video(own, positions) for member, own in shares]
+        return VideoOutput(*(torch.stack(part).mean(0) for part in zip(*outputs, strict=True)))
 
 
 def dual_logits(video: Tensor, observed: Tensor, benign: Tensor) -> Tensor:
-    """Eq. 12 before its sigmoid.
+    """Return the dual prediction of Eq. 12, before its sigmoid.
 
-    The counterfactual is always the benign one. The paper trains with the one opposite to the
-    true state, which lets the label choose the input.
+    The counterfactual is always the benign one. The paper trains with the one opposite to the true
+    state, which lets the label choose the input.
     """
     return video + observed - benign

@@ -7,12 +7,14 @@ from torch.nn import functional as F
 from scopewise_models.adapter import Adapter, AdapterConfig
 
 SPREAD = 0.04
-"""Of the target heat map, as a share of the picture's side."""
+"""The target heatmap has this standard deviation, as a share of the picture's side."""
 REACH = 0.15
 """Only cells this near the hottest one count, so that two candidates don't meet halfway."""
 
 
 class OsFinder(nn.Module):
+    """Locates the os by a soft argmax over a heatmap."""
+
     places: Tensor
 
     def __init__(self, channels: int, grid: int, config: AdapterConfig) -> None:
@@ -22,7 +24,7 @@ class OsFinder(nn.Module):
         self.register_buffer("places", torch.cartesian_prod(axis, axis).flip(1), persistent=False)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        """The os as x and y, in shares of the picture."""
+        """Return the os as x and y, in shares of the picture."""
         return self._locate(self.heat(tokens).flatten(1))
 
     def loss(self, tokens: Tensor, centres: Tensor) -> Tensor:

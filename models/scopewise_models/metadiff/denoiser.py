@@ -22,13 +22,15 @@ class DenoiserConfig:
     width: int = 512
     target: Literal["label", "noise"] = "label"
     guide_noise: float = 0.01
-    """The standard deviation of z about the classifier's softmax (Eq. 5)."""
+    """It is the standard deviation of z about the classifier's softmax (Eq. 5)."""
 
     def __post_init__(self) -> None:
         require_positive(self, "width")
 
 
 class LabelDenoiser(nn.Module):
+    """Denoises a phase label, conditioned on the classifier's prediction z."""
+
     def __init__(self, phases: int, config: DenoiserConfig) -> None:
         super().__init__()
         self.config = config
@@ -46,7 +48,7 @@ class LabelDenoiser(nn.Module):
         return guide + self.diffusion.clean_from_noise(offset, output, step)
 
     def losses(self, probabilities: Tensor, labels: Tensor) -> Tensor:
-        """Each frame's denoising error, at a random step."""
+        """Return each frame's denoising error, at a random step."""
         guide = probabilities + self.config.guide_noise * torch.randn_like(probabilities)
         clean = F.one_hot(labels, guide.shape[1]).to(guide.dtype) - guide
         noise, step = torch.randn_like(clean), self.diffusion.random_steps(len(clean))
@@ -56,9 +58,10 @@ class LabelDenoiser(nn.Module):
         return (output - noise).square().mean(1)
 
     def sample(self, probabilities: Tensor, noise: Tensor, steps: int) -> Tensor:
-        """Run a batch of trajectories. `noise` is 2 × trajectories × phases: for z and y_T.
+        """Run a batch of trajectories, and return their estimates of y_0.
 
-        Returns the estimates of y_0, as steps × trajectories × phases.
+        `noise` is 2 × trajectories × phases, for z and y_T. The result is steps × trajectories ×
+        phases.
         """
         guide = probabilities + self.config.guide_noise * noise[0]
         offsets = self.diffusion.ddim(lambda x, t: self(x, guide, t) - guide, noise[1], steps)

@@ -1,4 +1,7 @@
-"""The meta-weighted optimisation (MetaDiff §3.2), after Meta-Weight-Net (Shu et al. 2019)."""
+"""The maths of the meta step (MetaDiff §3.2), after Meta-Weight-Net (Shu et al. 2019).
+
+The step that uses it is `meta_step`, in `scopewise_training.methods.metadiff.trainer`.
+"""
 
 import torch
 from torch import Tensor, nn
@@ -8,7 +11,7 @@ from scopewise_models.metadiff.network import MetaDiff, Window
 
 
 class WeightNet(nn.Module):
-    """h(·; w): a frame's loss → its weight."""
+    """Maps a frame's loss to its weight. It is the paper's h(·; w)."""
 
     def __init__(self, width: int = 100) -> None:
         super().__init__()
@@ -20,6 +23,7 @@ class WeightNet(nn.Module):
 
 
 def weighted_mean(losses: Tensor, weights: Tensor) -> Tensor:
+    """Return the weighted training loss (Eq. 14), which is zero if there are no frames."""
     return (weights * losses).sum() / max(len(losses), 1)
 
 
@@ -32,7 +36,7 @@ def look_ahead_loss(
     *,
     denoise: bool = True,
 ) -> Tensor:
-    """Eq. 13: the meta set's loss after a trial step, differentiable in the weight net.
+    """Return the meta set's loss after a trial step (Eq. 13), differentiable in the weight net.
 
     `losses` are the model's on a training window, with `second_order`.
     """

@@ -13,14 +13,15 @@ from scopewise_models.adapter import Adapter, AdapterConfig, Projection
 from scopewise_models.checks import require_positive
 from scopewise_models.metadiff.denoiser import DenoiserConfig, LabelDenoiser
 
+UNLABELLED = -1
 CLOCK_SIGNALS = 3
-DISSENT = 0.5
-"""How much of a probe's difference from the committee's mean it keeps. The LSTM has learned to
+PROBE_SPREAD = 0.5
+"""A probe keeps this share of its difference from the ensemble's mean. The LSTM has learned to
 discount a lone probe's errors already, so keeping all of it would count them twice."""
 
 
 class SummaryEncoder(nn.Module):
-    """The paper's: the trunk's own summary of the picture, for a trunk that is being tuned."""
+    """Passes on the summary token of a backbone that is being tuned, as the paper does."""
 
     def __init__(self, channels: int) -> None:
         super().__init__()
@@ -33,7 +34,7 @@ class SummaryEncoder(nn.Module):
 
 
 class PooledEncoder(nn.Module):
-    """An adapter, pooled over the picture. It is trained together with the LSTM."""
+    """Pools an adapter's feature map over the picture. It is trained together with the LSTM."""
 
     def __init__(self, channels: int, config: AdapterConfig) -> None:
         super().__init__()
@@ -61,8 +62,11 @@ class Probe(nn.Module):
 
 
 class ProbeEncoder(nn.Module):
-    """Probes that were fitted on different patients. Each one's probabilities and the time are
-    all that an LSTM sees, since with few patients it would learn to recognise richer features."""
+    """Holds an ensemble of probes that were fitted on different patients.
+
+    Each one's probabilities and the time are all that an LSTM sees, since with few patients it
+    would learn to recognise richer features.
+    """
 
     def __init__(self, channels: int, phases: int, config: AdapterConfig, members: int) -> None:
         super().__init__()
@@ -70,18 +74,16 @@ class ProbeEncoder(nn.Module):
         self.probes = nn.ModuleList(Probe(channels, phases, config) for _ in range(members))
 
     def forward(self, tokens: Tensor, clock: Tensor) -> Tensor:
-        """One frame → a row for each probe."""
+        """Encode one frame as a row for each probe."""
         logits = torch.cat([probe(tokens) for probe in self.probes])
-        logits = logits.mean(0) + DISSENT * (logits - logits.mean(0))
+        logits = logits.mean(0) + PROBE_SPREAD * (logits - logits.mean(0))
         return self.embed(logits, clock.expand(len(self.probes), -1))
 
     @staticmethod
     def embed(logits: Tensor, clock: Tensor) -> Tensor:
-        """The root keeps the runners-up visible, without the outliers of a logarithm."""
+        """Join the time to the probabilities' roots, which keep the runners-up visible without the
+        outliers of a logarithm."""
         return torch.cat([4 * (logits.log_softmax(1) / 2).exp() - 1, clock], 1)
-
-
-UNLABELLED = -1
 
 
 @dataclass(frozen=True)
@@ -95,17 +97,19 @@ class MetaDiffConfig:
 
 
 class Window(NamedTuple):
-    """Consecutive frames of several operations."""
+    """Holds consecutive frames of several operations."""
 
     inputs: Tensor
-    """Operations × frames × whatever the encoder takes."""
+    """Its shape is operations × frames × whatever the encoder takes."""
     labels: Tensor
-    """Operations × frames. Frames that must not be learned from are UNLABELLED."""
+    """Its shape is operations × frames. Frames that must not be learned from are UNLABELLED."""
     memory: Tensor
-    """The LSTM's state before the first frame."""
+    """It is the LSTM's state before the first frame."""
 
 
 class MetaDiff(nn.Module):
+    """Classifies frames causally, and refines each prediction with the label denoiser."""
+
     def __init__(
         self, encoder: nn.Module, embedding_width: int, phases: int, config: MetaDiffConfig
     ) -> None:
@@ -118,14 +122,14 @@ class MetaDiff(nn.Module):
         self.denoiser = LabelDenoiser(phases, config.denoiser)
 
     def blank_memory(self, operations: int) -> Tensor:
-        """Operations × (hidden, cell) × layers × width."""
+        """Return a zero LSTM state of operations × (hidden, cell) × layers × width."""
         shape = (operations, 2, self.lstm.num_layers, self.lstm.hidden_size)
         return self.classifier.weight.new_zeros(shape)
 
     def classify(
         self, inputs: Tensor, memory: Tensor, *, second_order: bool = False
     ) -> tuple[Tensor, Tensor]:
-        """The rough prediction's logits for each frame, and the memory after the last.
+        """Return the rough prediction's logits for each frame, and the memory after the last.
 
         `second_order` avoids fused attention and cuDNN's LSTM, which have no double backward.
         """
@@ -137,7 +141,7 @@ class MetaDiff(nn.Module):
         return self.classifier(features), torch.stack(state).permute(2, 0, 1, 3)
 
     def step(self, features: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
-        """One encoded frame of each operation, as it is served: z and the next memory.
+        """Return z and the next memory for one encoded frame of each operation, as in service.
 
         The LSTM is spelled out, because nn.LSTM would be exported as a loop.
         """
@@ -145,16 +149,16 @@ class MetaDiff(nn.Module):
         for layer in range(self.lstm.num_layers):
             hidden, cell = memory[:, 0, layer], memory[:, 1, layer]
             gates = self._gates(features, f"ih_l{layer}") + self._gates(hidden, f"hh_l{layer}")
-            admit, keep, candidate, reveal = gates.chunk(4, 1)
-            cell = keep.sigmoid() * cell + admit.sigmoid() * candidate.tanh()
-            features = reveal.sigmoid() * cell.tanh()
+            input_gate, forget_gate, candidate, output_gate = gates.chunk(4, 1)
+            cell = forget_gate.sigmoid() * cell + input_gate.sigmoid() * candidate.tanh()
+            features = output_gate.sigmoid() * cell.tanh()
             layers.append(torch.stack([features, cell], 1))
         return self.classifier(features).softmax(1), torch.stack(layers, 2)
 
     def forward(
         self, window: Window, *, denoise: bool = True, second_order: bool = False
     ) -> tuple[Tensor, Tensor]:
-        """Eq. 10: each labelled frame's loss. Also returns the memory after the window."""
+        """Return each labelled frame's loss (Eq. 10), and the memory after the window."""
         logits, memory = self.classify(window.inputs, window.memory, second_order=second_order)
         labelled = window.labels != UNLABELLED
         logits, labels = logits[labelled], window.labels[labelled]

@@ -67,8 +67,8 @@ def read(task, data, fps=1, **options):
 
 
 def phases(case):
-    return [shot.phase for shot in case.shots]
+    return [annotation.phase for annotation in case.annotations]
 
 
 def lesions(case):
-    return [shot.lesion for shot in case.shots]
+    return [annotation.lesion for annotation in case.annotations]

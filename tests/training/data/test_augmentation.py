@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from scopewise_media.clock import Dial
 from scopewise_media.phantoms import ColposcopyPhantom
-from scopewise_training.data.augmentation import View, blurred, bordered, overlaid
+from scopewise_training.data.augmentation import AugmentedView, blurred, bordered, overlaid
 from scopewise_training.data.cases import Case
 from scopewise_training.settings import AugmentationSettings
 from scopewise_training.tasks.colposcopy.data import marked_hours
@@ -13,7 +13,9 @@ from scopewise_training.tasks.colposcopy.data import marked_hours
 @given(st.integers(0, 200), st.integers(1, 4))
 def test_augmentation_moves_the_hours_with_the_picture(seed, number):
     truth = ColposcopyPhantom(seed % 3)
-    view = View.all_of(Case("", str(seed), []), AugmentationSettings(turns=True), 5)[number]
+    view = AugmentedView.all_of(Case("", str(seed), []), AugmentationSettings(turns=True), 5)[
+        number
+    ]
     sense = -1 if view.mirrored else 1
 
     marked = marked_hours(view.move(truth.lesion_mask(1)), Dial(view.point(truth.centre(1))))
@@ -33,7 +35,7 @@ def test_clutter_moves_nothing_and_keeps_the_middle_in_view(seed, spoil, height)
 
 def test_clutter_differs_between_the_frames_of_one_view_and_spares_the_first_view():
     settings = AugmentationSettings(clutter=0.5, colour=0, zoom=1)
-    plain, changed = View.all_of(Case("", "", []), settings, 2)
+    plain, changed = AugmentedView.all_of(Case("", "", []), settings, 2)
     frames = [np.full((64, 64, 3), 200 + level, np.uint8) for level in range(40)]
 
     def spoiled_share(view):

@@ -46,8 +46,12 @@ def test_an_index_as_people_save_it(edit, read_edited):
     dataset = read_edited(edit).sound()
     assert dataset.name == "index"
     assert {c.patient: lesions(c) for c in dataset.cases} == {"g0": [False, True], "s1": [False]}
-    shot = dataset.cases[0].shots[1]
-    assert (shot.time_s, shot.load_mask().sum(), shot.load().shape) == (0.2, 32, (24, 32, 3))
+    annotation = dataset.cases[0].annotations[1]
+    assert (annotation.time_s, annotation.load_mask().sum(), annotation.load().shape) == (
+        0.2,
+        32,
+        (24, 32, 3),
+    )
     assert [path.name for path in dataset.cases[0].files] == ["0.jpg", "1.jpg", "1.png"]
 
 
@@ -87,7 +91,7 @@ def test_indexes_of_stills(tmp_path):
         dataset = read(task, tmp_path / task).sound()
         [case] = dataset.cases
         assert (dataset.name, case.is_stills, case.has_lesion) == ("index", True, True)
-        assert all(take.mask().any() for take in case.takes() if take.shot.lesion)
+        assert all(sample.mask().any() for sample in case.samples() if sample.annotation.lesion)
 
 
 @pytest.mark.parametrize(

@@ -48,7 +48,7 @@ def test_phases_with_start_and_end(sheet):
         "Frames that have no phase: 1.",
         "Left out: recordings that the sheet doesn't name (7).",
     ]
-    seconds = [round(take.uncropped.mean() / 20) for take in dataset.cases[1].takes()]
+    seconds = [round(sample.uncropped.mean() / 20) for sample in dataset.cases[1].samples()]
     assert seconds == [0, 1, 2, 3, 4, 5]
 
 
@@ -79,7 +79,7 @@ def test_labels_at_25_a_second_pair_with_frames_at_1(sheet, clinic, count):
 
 def test_polyps_by_video_and_by_time(sheet):
     whole = sheet("colonoscopy", "file,polyp\na,Yes\nlong,no").sound()
-    assert [(case.lesion, case.shots) for case in whole.cases] == [(True, []), (False, [])]
+    assert [(case.lesion, case.annotations) for case in whole.cases] == [(True, []), (False, [])]
 
     timed = sheet(
         "colonoscopy", "file,polyp,from,to\na,,1,2\na,yes,0:05,0:05\njane doe,no,,\nlong,y,,", fps=2
@@ -101,10 +101,10 @@ def test_colposcopy_videos_and_stills(sheet):
     ).sound()
     none, timed, stills, outlined = dataset.cases
     assert [case.hours for case in dataset.cases] == [set(), {3, 11, 12, 1}, {3}, None]
-    assert (timed.stage_times_s, timed.shots) == ({"acetic": 60, "iodine": 150}, [])
+    assert (timed.stage_times_s, timed.annotations) == ({"acetic": 60, "iodine": 150}, [])
     assert (none.has_lesion, none.video.path.name) == (False, "a.mp4")
-    assert [shot.stage for shot in stills.shots] == ["acetic", "iodine"]
-    assert outlined.shots[0].load_mask().sum() == 32
+    assert [annotation.stage for annotation in stills.annotations] == ["acetic", "iodine"]
+    assert outlined.annotations[0].load_mask().sum() == 32
     assert list(dataset.caveats) == ["not_biopsy_sites"]
 
 
@@ -115,7 +115,7 @@ def test_mammograms_are_paired_by_view(sheet):
         "p,A,R,CC,,4a\nq,a,left,cc,benign,4b\nx/s.png,a,L,MLO,malignant,",
     ).sound()
     [case] = dataset.cases
-    assert [(s.time_s, s.side, s.lesion) for s in case.shots] == [
+    assert [(s.time_s, s.side, s.lesion) for s in case.annotations] == [
         (0, "left", False),
         (1, "right", True),
     ]

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from scopewise_training.data.cases import Case, Shot
+from scopewise_training.data.cases import Annotation, Case
 from scopewise_training.data.splits import split_cases
 from scopewise_training.settings import SplitSettings
 
@@ -11,7 +11,7 @@ from scopewise_training.settings import SplitSettings
 def test_no_patient_is_on_two_sides_of_a_split(recordings, seed):
     recordings = [*recordings, *((patient, False) for patient in range(10))]
     cases = [
-        Case(str(patient), str(number), [Shot(0, None, lesion=lesion)])
+        Case(str(patient), str(number), [Annotation(0, None, lesion=lesion)])
         for number, (patient, lesion) in enumerate(recordings)
     ]
     split = split_cases(cases, SplitSettings(seed=seed, test_patients=["3"]))

@@ -46,7 +46,7 @@ def test_hyperkvasir_alone_and_with_ldpolypvideo(tmp_path):
         "trainvalid-1": ("train", None, [False, True]),
         "test-101": ("test", None, [False, True]),
     }
-    assert both.cases[-1].shots[1].load_mask().sum() == 32 + 8
+    assert both.cases[-1].annotations[1].load_mask().sum() == 32 + 8
 
     text(tmp_path / "ld/Test/Annotations/101/0002.txt", "2\n0 0 8 4")
     [problem] = read("colonoscopy", tmp_path, 5).problems
@@ -68,7 +68,7 @@ def test_polypgen(tmp_path):
         "seq5": [False, True],
         "seq3_neg": [False],
     }
-    assert [shot.time_s for shot in dataset.cases[0].shots] == [0, 0.2]
+    assert [annotation.time_s for annotation in dataset.cases[0].annotations] == [0, 0.2]
     mask.unlink()
     assert read("colonoscopy", tmp_path, 5).problems[0].endswith("frame 2: its mask is missing.")
 
@@ -85,9 +85,9 @@ def test_annocerv_counts_only_magenta(tmp_path):
     first, second = read("colposcopy", tmp_path / "dataset").sound().cases
 
     assert first.patient == second.patient == "case001"
-    assert [shot.stage for shot in first.shots] == ["acetic", "iodine"]
+    assert [annotation.stage for annotation in first.annotations] == ["acetic", "iodine"]
     assert (lesions(first), lesions(second)) == ([True, None], [False, None])
-    assert np.array_equal(first.shots[0].load_mask(), patch(1))
+    assert np.array_equal(first.annotations[0].load_mask(), patch(1))
 
 
 def test_inbreast(tmp_path):
@@ -113,7 +113,7 @@ def test_inbreast(tmp_path):
         ("6c613a14", [False, True]),
         ("6c613a14", [True, False]),
     ]
-    assert [shot.load()[0, 0, 0] for shot in dataset.cases[0].shots] == [101, 100]
+    assert [annotation.load()[0, 0, 0] for annotation in dataset.cases[0].annotations] == [101, 100]
     assert "Left out: pictures without one of the other breast to pair with (1)." in dataset.notes
 
 
@@ -129,8 +129,8 @@ def test_mini_mias(tmp_path):
 
     first, second = read("mammography", tmp_path).sound().cases
 
-    assert [shot.side for shot in first.shots] == ["left", "right"]
+    assert [annotation.side for annotation in first.annotations] == ["left", "right"]
     assert (lesions(first), lesions(second)) == ([False, True], [True, False])
-    disc = np.argwhere(first.shots[1].load_mask()).tolist()
+    disc = np.argwhere(first.annotations[1].load_mask()).tolist()
     assert disc == [[20, 5], [21, 4], [21, 5], [21, 6], [22, 5]]
-    assert second.shots[0].load_mask is None
+    assert second.annotations[0].load_mask is None

@@ -92,7 +92,7 @@ def test_cataracts_at_29_97_frames_a_second(tmp_path):
     text(tmp_path / "train01.csv", "\n".join(["Frame,Steps", *rows]))
     video(tmp_path / "train01.mp4", 2402.4, rate=Fraction(100, 1001))
     [case] = read("surgery", tmp_path).sound().cases
-    assert (len(case.shots), phases(case).index("Incision")) == (2403, 2203)
+    assert (len(case.annotations), phases(case).index("Incision")) == (2403, 2203)
 
 
 def test_cataract101(tmp_path):

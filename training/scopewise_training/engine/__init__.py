@@ -1,0 +1,1 @@
+"""The training machinery that knows no task and no method."""

@@ -1,0 +1,206 @@
+"""Builds each kind of backbone. Libraries take seconds to import, so each waits until needed."""
+
+import math
+from typing import Any
+
+import torch
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from scopewise_models.backbones import (
+    IMAGENET,
+    Backbone,
+    PatchBackbone,
+    TimmBackbone,
+    TwoDepthBackbone,
+    VideoBackbone,
+    inflated,
+    without_time_stride,
+)
+from scopewise_schemas.errors import InputError
+from scopewise_training.engine.checkpoints import Run
+from scopewise_training.engine.graphs import DynamicAxis, GraphSpec, int8_grid
+from scopewise_training.settings import DINOV2, PATCH_OF, PATCHES, BackboneSettings
+
+BACKBONE_NAME = "trunk"
+"""Stored runs and bundles give the backbone's checkpoint and graph this name."""
+I3D = "i3d:"
+FROM_TORCHVISION = {"s3d": "s3d", "r2plus1d": "r2plus1d_18"}
+KINETICS = ((0.43216, 0.394666, 0.37645), (0.22803, 0.22145, 0.216989))
+UNROUNDED = "network.blocks.0.mlp"
+"""This part of DINOv2 stays in fp32: it alone would cause five sixths of int8's error."""
+DINOV2_REPOSITORY = "facebook/dinov2-small"
+MIDDLE_BLOCK = 7
+"""This block, counted from 0, still holds the colour and texture that the last one has lost."""
+
+
+@torch.no_grad()
+def build_backbone(settings: BackboneSettings) -> Backbone:
+    """Build a backbone, frozen but for the part that is tuned."""
+    try:
+        backbone = _build(settings)
+    except OSError as error:
+        raise InputError(f"The weights of {settings.name} could not be downloaded.") from error
+    except (RuntimeError, AssertionError) as error:
+        cause = str(error).partition("\n")[0]
+        raise InputError(
+            f"{settings.name} can't be built at this backbone.size: {cause}"
+        ) from error
+    if settings.tuned != "none":
+        (backbone if settings.tuned == "all" else backbone.last_stage()).requires_grad_(True)
+    return backbone.eval()
+
+
+def load_backbone(run: Run, settings: BackboneSettings) -> Backbone:
+    """Rebuild a run's backbone, for export."""
+    kept = is_kept_in_run(settings)
+    backbone = build_backbone(
+        settings.model_copy(update={"pretrained": False}) if kept else settings
+    )
+    if kept:
+        run.load(BACKBONE_NAME, backbone)
+    return backbone
+
+
+def is_known(name: str) -> bool:
+    if name in (*PATCH_OF, *FROM_TORCHVISION):
+        return True
+    import timm
+
+    return bool(timm.is_model(name.removeprefix(I3D)))
+
+
+def is_stock(settings: BackboneSettings) -> bool:
+    """Say whether it is the starters' frozen DINOv2, whose weights are rounded to int8."""
+    return (settings.name, settings.tuned, settings.pretrained) == (DINOV2, "none", True)
+
+
+def trains_in_int8(settings: BackboneSettings, device: torch.device) -> bool:
+    """Say whether to train on the served backbone: on a CPU it is faster, and gives the same
+    tokens."""
+    return is_stock(settings) and device.type == "cpu"
+
+
+@torch.no_grad()
+def round_weights(backbone: Backbone) -> None:
+    """Put the linear layers on int8's grid, where export recognises them."""
+    for name, layer in backbone.named_modules():
+        is_spared = isinstance(backbone, TwoDepthBackbone) and name.startswith(UNROUNDED)
+        if isinstance(layer, nn.Linear) and not is_spared:
+            layer.weight.copy_(torch.mul(*int8_grid(layer.weight)))
+
+
+def is_kept_in_run(settings: BackboneSettings) -> bool:
+    """Say whether a run must store the backbone, since its name is not enough to rebuild it."""
+    return settings.name != PATCHES and not is_stock(settings)
+
+
+def backbone_spec(backbone: Backbone, clip: int = 1) -> GraphSpec:
+    """Describe the backbone's graph, which reads one picture or one clip."""
+
+    def pictures(count: int) -> dict[str, Tensor]:
+        return {"pictures": torch.rand(count, 3, backbone.size, backbone.size)}
+
+    def read_clip(frames: Tensor) -> Tensor:
+        return backbone.read_clips(frames[None])
+
+    if isinstance(backbone, TwoDepthBackbone):
+        # Fused attention trains faster, but exports with more operators.
+        for block in backbone.network.get_submodule("blocks").children():
+            block.attn.fused_attn = False  # type: ignore[union-attr]
+    compute = read_clip if clip > 1 else backbone
+    return GraphSpec(backbone, compute, pictures, ["tokens"], DynamicAxis(clip, clip))
+
+
+def _build(settings: BackboneSettings) -> Backbone:
+    if settings.name == PATCHES:
+        return PatchBackbone(settings.size, PATCH_OF[PATCHES])
+    if settings.name == DINOV2:
+        return _dinov2(settings)
+    return _torchvision(settings) if settings.name in FROM_TORCHVISION else _timm(settings)
+
+
+def _timm(settings: BackboneSettings) -> Backbone:
+    import timm
+
+    name = settings.name.removeprefix(I3D)
+    known = timm.get_pretrained_cfg(name)
+    assert known is not None
+    sized: dict[str, Any] = {"img_size": settings.size} if known.fixed_input_size else {}
+    network: Any = timm.create_model(name, settings.pretrained, num_classes=0, **sized)
+    colours, last_stage = (known.mean, known.std), network.feature_info[-1]["module"]
+    if name == settings.name:
+        return TimmBackbone(network, settings.size, last_stage, colours)
+    if not isinstance(network, timm.models.ResNet):
+        raise InputError(f"{I3D} takes one of timm's ResNets, such as resnet50.a1_in1k.")
+    network.global_pool = nn.Identity()
+    return VideoBackbone(inflated(network), settings.size, last_stage, colours)
+
+
+def _torchvision(settings: BackboneSettings) -> Backbone:
+    from torchvision.models import get_model
+
+    weights = "DEFAULT" if settings.pretrained else None
+    whole = get_model(FROM_TORCHVISION[settings.name], weights=weights)
+    # Their last two parts are the pooling and the classifier.
+    stages = [*whole.features] if settings.name == "s3d" else [*whole.children()][:-2]
+    network = without_time_stride(nn.Sequential(*stages))
+    return VideoBackbone(network, settings.size, str(len(stages) - 1), KINETICS)
+
+
+class _Gelu(nn.Module):
+    """The exact GELU, in the order of operators that ONNX Runtime fuses."""
+
+    def forward(self, values: Tensor) -> Tensor:
+        return values * ((values / math.sqrt(2)).erf() + 1) * 0.5
+
+
+def _dinov2(settings: BackboneSettings) -> Backbone:
+    """Build Meta's DINOv2-small, laid out so that it exports to few operators."""
+    import timm
+    from huggingface_hub import hf_hub_download
+
+    network: Any = timm.create_model(
+        "vit_small_patch14_dinov2", img_size=settings.size, init_values=0, act_layer=_Gelu
+    )
+    if settings.pretrained:
+        published = load_file(hf_hub_download(DINOV2_REPOSITORY, "model.safetensors"))
+        network.load_state_dict(_timm_weights(published, network))
+    backbone = TwoDepthBackbone(network, settings.size, MIDDLE_BLOCK, IMAGENET)
+    if is_stock(settings):
+        round_weights(backbone)  # The layers above then train on the weights that are served.
+    return backbone
+
+
+def _timm_weights(published: dict[str, Tensor], network: Any) -> dict[str, Tensor]:
+    """Rename DINOv2's weights for timm, and fold each layer scale into the layer before it."""
+    from timm.layers.pos_embed import resample_abs_pos_embed
+
+    positions, grid = published["embeddings.position_embeddings"], network.patch_embed.grid_size
+    weights = {
+        "cls_token": published["embeddings.cls_token"],
+        "pos_embed": resample_abs_pos_embed(positions, list(grid), antialias=False),
+    }
+    for part in ("weight", "bias"):
+        weights[f"patch_embed.proj.{part}"] = published[
+            f"embeddings.patch_embeddings.projection.{part}"
+        ]
+        weights[f"norm.{part}"] = published[f"layernorm.{part}"]
+        for number in range(len(network.blocks)):
+            ours, theirs = f"blocks.{number}", f"encoder.layer.{number}"
+            for name in ("norm1", "norm2", "mlp.fc1"):
+                weights[f"{ours}.{name}.{part}"] = published[f"{theirs}.{name}.{part}"]
+            weights[f"{ours}.attn.qkv.{part}"] = torch.cat(
+                [
+                    published[f"{theirs}.attention.attention.{role}.{part}"]
+                    for role in ("query", "key", "value")
+                ]
+            )
+            for name, source, scale in (
+                ("attn.proj", "attention.output.dense", "layer_scale1"),
+                ("mlp.fc2", "mlp.fc2", "layer_scale2"),
+            ):
+                by_output = published[f"{theirs}.{source}.{part}"].movedim(0, -1)
+                scaled = by_output * published[f"{theirs}.{scale}.lambda1"]
+                weights[f"{ours}.{name}.{part}"] = scaled.movedim(-1, 0)
+    return weights

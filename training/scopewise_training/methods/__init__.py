@@ -1,0 +1,1 @@
+"""The training procedures of the two papers."""

@@ -1,0 +1,84 @@
+"""MedVCR's settings, and the presets that its tasks build on."""
+
+import math
+from typing import Any
+
+from pydantic import Field, PositiveInt
+
+from scopewise_models.adapter import AdapterConfig
+from scopewise_models.medvcr.generator import GeneratorConfig
+from scopewise_models.medvcr.learner import LearnerConfig
+from scopewise_models.medvcr.losses import RuleConfig
+from scopewise_training.settings import (
+    PHANTOM_PRESET,
+    STARTER_PRESET,
+    TINY_PRESET,
+    Optimisation,
+    TrainingSettings,
+    merged,
+)
+
+
+class MedVCRSettings(TrainingSettings):
+    """Holds the settings that all of MedVCR's tasks have."""
+
+    generator: GeneratorConfig = GeneratorConfig()
+    generator_training: Optimisation = Optimisation(steps=5000, batch=16)
+    steps: PositiveInt = 2
+    """The counterfactual that enters the prediction is drawn in this many DDIM steps."""
+    learner: LearnerConfig = LearnerConfig(AdapterConfig(width=48, depth=0, dropout=0.3))
+    learner_training: Optimisation = Optimisation(steps=600, batch=8, weight_decay=0.1)
+    rules: RuleConfig = RuleConfig()
+    dual: bool = True
+    """It makes the prediction contrast a frame with its counterfactual (Eq. 12)."""
+    heatmap_weight: float = Field(1.0, ge=0)
+    """It weights the loss that teaches the heatmap from masks or outlines."""
+    benign_weight: float = Field(0.0, ge=0)
+    """It weights the loss that teaches the heatmap to find nothing in a benign counterfactual."""
+    counterfactuals_per_case: PositiveInt | None = None
+    """Training draws only this many, and the other frames use the nearest."""
+    rule_share: float = Field(1.0, gt=0, le=1)
+    """The rules and the benign loss see this share of a batch. Each example takes four passes."""
+
+    @property
+    def rule_batch(self) -> int:
+        return math.ceil(self.rule_share * self.learner_training.batch)
+
+
+MEDVCR_STARTER: dict[str, Any] = STARTER_PRESET | {
+    "members": 4,
+    "generator": {"target": "clean"},
+    "generator_training": {"steps": 400},
+    "learner": {"adapter": {"width": 32, "depth": 1, "standardise": True}},
+    "benign_weight": 0.2,
+    "rule_share": 0.15,
+}
+MEDVCR_PAPER: dict[str, Any] = {
+    "backbone": {"name": "i3d:resnet50.a1_in1k", "size": 256, "tuned": "all"},
+    "generator": {
+        "size": 256,
+        "widths": [128, 128, 256, 256, 512],
+        "patch": 1,
+        "target": "noise",
+    },
+    "generator_training": {"steps": 20_000, "batch": 8, "learning_rate": 1e-4},
+    "steps": 20,
+    # With so little focus, pooling is the paper's plain average.
+    "learner": {"adapter": {"width": 512, "dropout": 0}, "heads": 8, "focus": 0.01},
+    "learner_training": {"steps": 2000, "batch": 8, "learning_rate": 1e-4, "weight_decay": 0.01},
+    "heatmap_weight": 0,
+    "checkpoint_every_s": 600,
+}
+MEDVCR_PAPER_ON_VIDEO = merged(MEDVCR_PAPER, {"backbone": {"clip": 16}, "learner": {"layers": 2}})
+MEDVCR_PHANTOM: dict[str, Any] = PHANTOM_PRESET | {
+    "generator": {"widths": [24, 32, 48]},
+    "generator_training": {"steps": 2000},
+    "learner": {"adapter": {"width": 32, "depth": 3, "dropout": 0}, "dropout": 0},
+}
+MEDVCR_TINY: dict[str, Any] = TINY_PRESET | {
+    "phantoms": 6,
+    "generator": {"size": 16, "widths": [8, 8], "reference_blur": 4},
+    "generator_training": {"steps": 4, "batch": 4},
+    "learner": {"adapter": {"width": 8, "depth": 1}, "heads": 2},
+    "learner_training": {"steps": 4, "batch": 4},
+}

@@ -1,1 +1,1 @@
-"""The types that cross a boundary: options, results, messages and manifests."""
+"""Defines the types that cross a boundary: options, results, messages and manifests."""

@@ -1,4 +1,4 @@
-"""The vocabulary that all schemas share."""
+"""Defines the vocabulary that all schemas share."""
 
 from enum import StrEnum
 from typing import Annotated
@@ -22,7 +22,7 @@ class Task(StrEnum):
 
 
 class Stage(StrEnum):
-    """The stages of a colposcopy, in the order in which they are done."""
+    """Lists the stages of a colposcopy, in the order in which they are done."""
 
     SALINE = "saline"
     ACETIC = "acetic"
@@ -31,7 +31,7 @@ class Stage(StrEnum):
 
 
 class Side(StrEnum):
-    """The patient's side."""
+    """Names the patient's side."""
 
     LEFT = "left"
     RIGHT = "right"

@@ -1,4 +1,4 @@
-"""Errors whose message is written for the user."""
+"""Defines the errors whose message is written for the user."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,4 +1,4 @@
-"""What the REST routes answer."""
+"""Defines what the REST routes answer."""
 
 from datetime import datetime
 from enum import StrEnum
@@ -7,7 +7,7 @@ from pydantic import ConfigDict
 
 from scopewise_schemas.base import Schema, Seconds, Share, Task
 from scopewise_schemas.options import Options
-from scopewise_schemas.results import Model, Result
+from scopewise_schemas.results import Model, Notice, Result
 from scopewise_schemas.reviews import Verdict
 
 
@@ -26,47 +26,49 @@ class Exam(Schema):
     id: str
     task: Task
     model: str
-    """The name of the model that answers it."""
+    """This names the model that answers it."""
     options: Options = Options()
     rerun_of: str | None = None
-    """The exam whose recording this one analyses again."""
+    """This names the exam whose recording this one analyses again."""
     created_at: datetime
     status: Status
     progress: Share
     error: str | None = None
-    """Why it failed."""
+    """This says why it failed."""
     verdict: Verdict | None = None
-    """That of its latest review."""
+    """This is the verdict of its latest review."""
     result: Result | None = None
-    """Present once the exam is done, but never in a list."""
+    """It is present once the exam is done, but never in a list."""
 
 
 class ExamPage(Schema):
     exams: list[Exam]
-    """The newest first."""
+    """The newest comes first."""
     next: str | None
-    """The address of the following page, if there is one."""
+    """This is the address of the following page, if there is one."""
+    warnings: list[Notice] = []
+    """These name the query parameters that are unknown, and were ignored."""
 
 
 class Rerun(Schema):
     model_config = ConfigDict(extra="forbid")
 
     model: str | None = None
-    """By default, the earlier exam's."""
+    """The default is the earlier exam's model."""
     options: Options | None = None
     """They replace the earlier exam's as a whole. By default, those are used again."""
 
 
 class Previews(Schema):
     times_s: list[Seconds]
-    """The time of each picture. Empty if none were made, or they went with the upload."""
+    """Each picture has its time here. It is empty if none were made, or they are erased."""
 
 
 class Limits(Schema):
     max_upload_bytes: int
     max_files: int
     retention_s: Seconds
-    """How long an upload and its previews are kept."""
+    """An upload and its previews are kept this long."""
     keep_reviewed: bool
     """An accepted or corrected exam keeps them until it is erased."""
 
@@ -76,10 +78,10 @@ class ModelList(Schema):
 
 
 class Problem(Schema):
-    """An error, as RFC 9457 describes it."""
+    """Describes an error, as RFC 9457 lays down."""
 
     type: str = "about:blank"
     title: str
     status: int
     detail: str
-    """The cause."""
+    """This names the cause."""

@@ -1,4 +1,4 @@
-"""A bundle's manifest: all that serving needs besides the graphs."""
+"""Defines a bundle's manifest, which holds all that serving needs besides the graphs."""
 
 from typing import Annotated, Literal, Self
 
@@ -15,7 +15,7 @@ Shape = list[PositiveInt]
 
 
 class ShapeRange(Schema):
-    """The shapes that one input takes in service, for TensorRT's optimisation profile."""
+    """Bounds the shapes that one input takes in service, for TensorRT's optimisation profile."""
 
     smallest: Shape
     usual: Shape
@@ -34,13 +34,13 @@ class Preprocessing(Schema):
 
     size: PositiveInt
     grid: PositiveInt
-    """The side of the trunk's feature map."""
+    """This is the side of the backbone's feature map."""
     clip: PositiveInt = 1
-    """How many consecutive frames the trunk reads together."""
+    """The backbone reads this many consecutive frames together."""
 
 
 class Schedule(Schema):
-    """A linear β schedule, sampled by DDIM at evenly spaced steps."""
+    """Describes a linear β schedule, sampled by DDIM at evenly spaced steps."""
 
     train_steps: PositiveInt
     beta_start: Share
@@ -55,27 +55,27 @@ class Provenance(Schema):
     licence: str
     credit: str
     limits: str = ""
-    """What the model card says about where the model fails."""
+    """The model card quotes this, on where the model fails."""
     caveats: dict[str, str] = {}
-    """Warnings, by code, that go with every result."""
+    """These warnings, by code, go with every result."""
     seen: list[str] = []
-    """A content hash of each recording used in training, so that evaluation can leave it out."""
+    """Each training recording's content hash is listed, so that evaluation can leave it out."""
     class_counts: dict[str, int] = {}
-    """Of the training data: labelled segments for each phase, or pictures for each hour."""
+    """This counts the training data's segments for each phase, or pictures for each hour."""
     calibrated_on: str = ""
-    """The cases of `scopewise calibrate`, if it was run."""
+    """This names the cases of `scopewise calibrate`, if it was run."""
 
 
 class Familiarity(Schema):
-    """A summary of the training pictures' features. No single picture is in it."""
+    """Sums up the training pictures' features. No single picture is in it."""
 
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
     channels: PositiveInt
     limit: float
-    """The distance beyond which a picture is unfamiliar."""
+    """Beyond this distance a picture is unfamiliar."""
     table: bytes
-    """Rows of little-endian float16: the mean, the spread, and then the main directions."""
+    """Its rows, in little-endian float16, are the mean, the spread and the main directions."""
 
     @model_validator(mode="after")
     def _has_whole_rows(self) -> Self:
@@ -92,27 +92,27 @@ class SurgeryConfig(Schema):
     """Without it, as in an ablation, the classifier answers alone and intervals have no width."""
     guide_noise: float
     readout: Literal["path", "end"]
-    """Whether a trajectory's probabilities are the mean along it, or come from where it ends."""
+    """A trajectory's probabilities are the mean along its path, or come from its end."""
     temperature: PositiveFloat
-    """The τ of the `end` read-out."""
+    """This is the τ of the `end` read-out."""
     sharpness: PositiveFloat = 1
-    """The calibration: probabilities are raised to this power, and made to sum to 1 again."""
+    """Calibrated, probabilities are raised to this power, and made to sum to 1 again."""
     confident_from: float
-    """The least probability at which an answer counts as confident."""
+    """An answer counts as confident from this probability up."""
     plausible_from: float
-    """The least probability at which a phase enters the prediction set."""
+    """A phase enters the prediction set from this probability up."""
     confident_accuracy: Share = 0.9
     coverage: Share = 0.9
-    """What those two thresholds were calibrated for."""
+    """The two thresholds were calibrated for this accuracy and this coverage."""
 
 
 class MedVCRConfig(Schema):
     generator_size: PositiveInt
     threshold: Share
-    """The least probability that counts as a finding."""
+    """A probability from this up counts as a finding."""
     scale: PositiveFloat = 1
     shift: float = 0
-    """The calibration: a probability is the sigmoid of `scale` times the logit, plus `shift`."""
+    """Calibrated, a probability is the sigmoid of `scale` times the logit, plus `shift`."""
     dual: bool = True
     """Without Eq. 12's contrast, as in an ablation, the video head answers alone."""
 
@@ -120,17 +120,17 @@ class MedVCRConfig(Schema):
 class ColposcopyConfig(MedVCRConfig):
     task: Literal[Task.COLPOSCOPY] = Task.COLPOSCOPY
     stages: list[Stage]
-    """The stages that the model has learned from."""
+    """The model has learned from these stages."""
     head: Literal["sectors", "pooled"]
     context: PositiveInt
-    """The most frames or clips that the temporal Transformer sees."""
+    """The temporal Transformer sees at most this many frames or clips."""
 
 
 class ColonoscopyConfig(MedVCRConfig):
     task: Literal[Task.COLONOSCOPY] = Task.COLONOSCOPY
     window: PositiveInt
     smoothing_s: Seconds = 0
-    """The standard deviation of the Gaussian by which logits are averaged over time."""
+    """Logits are averaged over time by a Gaussian with this standard deviation."""
 
 
 class MammographyConfig(MedVCRConfig):
@@ -155,11 +155,11 @@ class Manifest(Schema):
     graphs: dict[str, Graph]
     provenance: Provenance
     scores: dict[str, float] = {}
-    """Measured on patients that the model has not seen."""
+    """They were measured on patients that the model has not seen."""
     score_intervals: dict[str, tuple[float, float]] = {}
     score_method: str = ""
     shortfall: str = ""
-    """Where the scores don't beat the commonest answer. Every `intended_use` ends with it."""
+    """This says where the scores don't beat the commonest answer. `intended_use` ends with it."""
     familiarity: Familiarity | None = None
 
     @property

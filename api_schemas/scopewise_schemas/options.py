@@ -1,4 +1,4 @@
-"""What a caller may choose about one analysis."""
+"""Defines what a caller may choose about one analysis."""
 
 from typing import Annotated, Any
 
@@ -8,6 +8,8 @@ from scopewise_schemas.base import Schema, Seconds, Share, Side, Stage
 from scopewise_schemas.errors import InputError, explain
 
 DEFAULT_SEED = 0
+STREAM_OPTIONS = frozenset({"seed", "steps", "samples"})
+"""Every task takes these options, and a live stream takes no others."""
 
 
 class Options(Schema):
@@ -15,22 +17,22 @@ class Options(Schema):
 
     seed: Annotated[int, Field(ge=0, lt=2**63)] = DEFAULT_SEED
     steps: Annotated[int, Field(ge=1, le=1000)] | None = None
-    """DDIM steps. The default is the bundle's."""
+    """This is the number of DDIM steps. The default is the bundle's."""
     samples: Annotated[int, Field(ge=1, le=1000)] | None = None
-    """Trajectories for each phase, or counterfactuals averaged for each prediction."""
+    """This counts the trajectories, or the counterfactuals, averaged in each answer."""
 
     stages: list[Stage] | None = None
-    """Colposcopy stills: each file's stage, in order."""
+    """For colposcopy stills, this lists each file's stage, in order."""
     stage_times_s: dict[Stage, Seconds] | None = None
-    """Colposcopy video: the time of a stage's keyframe."""
+    """For a colposcopy video, this gives the time of a stage's keyframe."""
     centre: tuple[Share, Share] | None = None
-    """Colposcopy: the os as x and y, from the keyframe's top left corner."""
+    """In colposcopy, this is the os as x and y, from the keyframe's top left corner."""
     rotation_deg: Annotated[float, Field(ge=-360, le=360)] = 0
-    """Colposcopy: how far clockwise from the picture's top 12 o'clock lies."""
+    """In colposcopy, 12 o'clock lies this far clockwise from the picture's top."""
     mirrored: bool = False
-    """Colposcopy: the picture is a mirror image, so its hours run anticlockwise."""
+    """In colposcopy, the picture is a mirror image, so its hours run anticlockwise."""
     sides: list[Side] | None = None
-    """Mammography: each file's side, in order. DICOM files may state it themselves."""
+    """In mammography, this lists each file's side, in order. DICOM files may state it."""
 
     @field_validator("centre", mode="before")
     @classmethod
@@ -40,9 +42,11 @@ class Options(Schema):
         return tuple(centre) if isinstance(centre, list) else centre
 
 
-def parse_options(text: str | None) -> Options:
-    """Read options as a user types them, in JSON."""
+def parse_options(text: str | dict[str, Any] | None) -> Options:
+    """Read options as a user gives them: in JSON, or as keywords."""
     try:
+        if isinstance(text, dict):
+            return Options.model_validate(text)
         return Options.model_validate_json(text or "{}")
     except ValidationError as error:
         raise InputError(f"The options are not valid: {explain(error)}") from error

@@ -1,4 +1,4 @@
-"""The formats of an exam's report."""
+"""Lists the formats of an exam's report."""
 
 from enum import StrEnum
 

@@ -1,11 +1,16 @@
-"""What an analysis returns. Times are seconds from the start of the recording."""
+"""Defines what an analysis returns. Times are seconds from the start of the recording."""
 
-from typing import Annotated, Literal
+from io import BytesIO
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import Field
 
 from scopewise_schemas.base import Hour, Schema, Seconds, Share, Side, Stage, Task
+from scopewise_schemas.errors import InputError
 from scopewise_schemas.tasks import require_every_task
+
+if TYPE_CHECKING:
+    import PIL.Image
 
 ImageKind = Literal["observed", "benign_counterfactual", "difference", "clock", "timeline"]
 
@@ -15,7 +20,7 @@ class Model(Schema):
     task: Task
     version: str
     sha256: str
-    """The hash of the bundle's manifest, which holds the hash of every graph."""
+    """This is the hash of the bundle's manifest, which holds the hash of every graph."""
     provider: str
     precision: str
     trained_on: str
@@ -27,12 +32,12 @@ class Model(Schema):
 class Input(Schema):
     duration_s: Seconds
     frames_read: int
-    """The frames that were sampled, assessed or not."""
+    """This counts the frames that were sampled, assessed or not."""
     partial: bool
 
 
 class Notice(Schema):
-    """A warning that goes with a result."""
+    """Holds a warning that goes with a result."""
 
     code: str
     message: str
@@ -42,13 +47,33 @@ class Image(Schema):
     kind: ImageKind
     url: str
     time_s: Seconds | None = None
-    """The frame that the picture was made from."""
+    """The picture was made from the frame at this time."""
     side: Side | None = None
-    """Mammography: the breast that it shows."""
+    """In mammography, this is the breast that it shows."""
+    _png: bytes | None = None
+
+    def with_png(self, png: bytes) -> Self:
+        """Return a copy that holds its PNG file. That is never part of its JSON."""
+        image = self.model_copy()
+        image._png = png
+        return image
+
+    @property
+    def png(self) -> bytes:
+        """Return the PNG file of a picture that was made in this process."""
+        if self._png is None:
+            raise InputError("This result only links to its pictures. Use `Client.picture(url)`.")
+        return self._png
+
+    def open(self) -> "PIL.Image.Image":
+        """Return a picture that was made in this process as a PIL image."""
+        import PIL.Image
+
+        return PIL.Image.open(BytesIO(self.png))
 
 
 class Stretch(Schema):
-    """A part of the recording that was not assessed."""
+    """Marks a part of the recording that was not assessed."""
 
     start_s: Seconds
     end_s: Seconds
@@ -59,7 +84,7 @@ class BaseResult(Schema):
     task: Task
     assessed: bool
     reason: str | None = None
-    """Why there are no findings, when `assessed` is false."""
+    """This says why there are no findings, when `assessed` is false."""
     warnings: list[Notice] = []
     model: Model
     input: Input
@@ -76,20 +101,20 @@ class HourScore(Schema):
 class Keyframe(Schema):
     stage: Stage
     time_s: Seconds
-    """For stills, the file's position, counted from 0."""
+    """For stills, this is the file's position, counted from 0."""
     source: Literal["given", "found"]
     used: bool
-    """False if the model was not trained on this stage."""
+    """It is false if the model was not trained on this stage."""
 
 
 class ColposcopyResult(BaseResult):
     task: Literal[Task.COLPOSCOPY] = Task.COLPOSCOPY
     hours: list[HourScore] = []
     biopsy_hours: list[Hour] = []
-    """The peaks of at most four separate suspicious areas, the most suspicious first."""
+    """These are the peaks of at most four suspicious areas, the most suspicious first."""
     keyframes: list[Keyframe] = []
     centre: tuple[Share, Share] | None = None
-    """The dial's centre as x and y, from the top left corner of the `observed` picture."""
+    """The dial's centre lies at this x and y, from the `observed` picture's top left corner."""
     centre_source: Literal["given", "found", "picture"] | None = None
     rotation_deg: float = 0
     mirrored: bool = False
@@ -115,17 +140,17 @@ class ColonoscopyResult(BaseResult):
 class Phase(Schema):
     time_s: Seconds
     phase: str
-    """The majority vote of the trajectories."""
+    """This is the majority vote of the trajectories."""
     probabilities: dict[str, Share]
     intervals: dict[str, tuple[Share, Share]]
-    """The 2.5th and 97.5th percentiles over the trajectories."""
+    """These are the 2.5th and 97.5th percentiles over the trajectories."""
     piw: dict[str, Share]
     p_value: Share
-    """The paired t-test between the two likeliest phases."""
+    """This comes from the paired t-test between the two likeliest phases."""
     confident: bool
     prediction_set: list[str]
     warnings: list[Notice] = []
-    """About this frame alone."""
+    """These are about this frame alone."""
 
 
 class Segment(Schema):
@@ -148,7 +173,7 @@ class SideScore(Schema):
 class MammographyResult(BaseResult):
     task: Literal[Task.MAMMOGRAPHY] = Task.MAMMOGRAPHY
     sides: list[SideScore] = []
-    """The sides that could be assessed, the left one first."""
+    """These are the sides that could be assessed, the left one first."""
 
 
 Result = Annotated[

@@ -1,4 +1,4 @@
-"""A clinician's word on a result. It is kept beside the model's answer, and never changes it."""
+"""Defines a clinician's review, which is kept beside the model's answer and never changes it."""
 
 from datetime import datetime
 from enum import StrEnum
@@ -53,13 +53,13 @@ def _in_order(spans: list[_Span]) -> list[_Span]:
 class ColposcopyFindings(_Strict):
     task: Literal[Task.COLPOSCOPY] = Task.COLPOSCOPY
     biopsy_hours: Annotated[list[Hour], AfterValidator(lambda hours: sorted(set(hours)))]
-    """On the result's dial. Empty for no biopsy."""
+    """The hours are those of the result's dial. An empty list means no biopsy."""
 
 
 class ColonoscopyFindings(_Strict):
     task: Literal[Task.COLONOSCOPY] = Task.COLONOSCOPY
     episodes: Annotated[list[Span], AfterValidator(_in_order)]
-    """Every time in which a polyp is in view."""
+    """These cover every time in which a polyp is in view."""
 
 
 class SurgeryFindings(_Strict):
@@ -83,15 +83,15 @@ require_every_task(Findings, "Findings")
 class _Opinion(_Strict):
     verdict: Verdict
     reviewer: _Name = ""
-    """As typed. The server doesn't check who it is."""
+    """The name is kept as typed. The server doesn't check who it is."""
     patient: _Name = ""
-    """Any code. Exams that share one stay on one side of a dataset's split."""
+    """Exams that share this code stay on one side of a dataset's split."""
     note: Annotated[str, Field(max_length=2000)] = ""
 
 
 class NewReview(_Opinion):
     findings: Findings | None = None
-    """Given with the verdict `corrected`, and with no other."""
+    """They are given with the verdict `corrected`, and with no other."""
 
     @model_validator(mode="after")
     def _findings_fit_verdict(self) -> Self:
@@ -104,18 +104,18 @@ class Review(_Opinion):
     model_config = ConfigDict(extra="ignore")
 
     findings: Findings | None
-    """The reviewer's, which are the model's if it was accepted. Null if it was rejected."""
+    """These are the reviewer's: the model's if it was accepted, and null if it was rejected."""
     created_at: datetime
 
 
 class ReviewList(Schema):
     reviews: list[Review]
-    """The newest first. That one counts."""
+    """The newest comes first, and is the one that counts."""
 
 
 class DatasetSummary(Schema):
     task: Task
     exams: int
-    """How many the dataset holds."""
+    """The dataset holds this many exams."""
     left_out: dict[str, int]
-    """How many reviewed exams it doesn't hold, by reason."""
+    """This counts the reviewed exams that it doesn't hold, by reason."""

@@ -1,4 +1,4 @@
-"""The query and the text messages of a live stream."""
+"""Defines the query and the text messages of a live stream."""
 
 from typing import Annotated, Literal
 
@@ -19,13 +19,13 @@ class StreamQuery(Schema):
     steps: int | None = None
     samples: int | None = None
     from_seq: Annotated[int, Field(ge=0)] | None = None
-    """On resuming: the first frame that the client has no reply to. `next_seq` won't be past it."""
+    """A resuming client names its first frame without a reply. `next_seq` won't be past it."""
     report_saved: bool = False
     """Ask for `saved` messages."""
 
 
 class FrameTime(Schema):
-    """The time of the frame that follows."""
+    """States the time of the frame that follows."""
 
     type: Literal["frame"] = "frame"
     time_s: Seconds
@@ -41,16 +41,16 @@ class Ready(Schema):
     next_seq: int
     model: Model
     warnings: list[Notice] = []
-    """Those that go with every answer of this model."""
+    """These go with every answer of this model."""
     sampling_fps: float = 1
-    """How many answers a second the stream's exam keeps, as an upload's does."""
+    """The stream's exam keeps this many answers a second, as an upload's does."""
 
 
 class _PhaseHeading(Schema):
     type: Literal["phase"] = "phase"
     seq: int
     latency_ms: float
-    """From the frame's arrival at the server to its answer."""
+    """This runs from the frame's arrival at the server to its answer."""
 
 
 class PhaseReply(Phase, _PhaseHeading):
@@ -59,7 +59,7 @@ class PhaseReply(Phase, _PhaseHeading):
 
 class LiveScore(FrameScore):
     warnings: list[Notice] = []
-    """About this frame alone."""
+    """These are about this frame alone."""
 
 
 class _PolypHeading(Schema):
@@ -69,7 +69,7 @@ class _PolypHeading(Schema):
 
 
 class PolypReply(LiveScore, _PolypHeading):
-    """A score from `Model.threshold` up counts as a finding."""
+    """Answers a colonoscopy's frame. A score from `Model.threshold` up counts as a finding."""
 
 
 class NotAssessed(Schema):
@@ -87,7 +87,7 @@ class Skipped(Schema):
 class StreamError(Schema):
     type: Literal["error"] = "error"
     seq: int | None = None
-    """The frame at fault. Null if the fault is not a frame's."""
+    """This is the frame at fault, or null if the fault is not a frame's."""
     detail: str
 
 
@@ -101,11 +101,11 @@ class Saved(Schema):
 class Summary(Schema):
     type: Literal["summary"] = "summary"
     frames: int
-    """How many frames the stream had, over all its connections."""
+    """The stream had this many frames, over all its connections."""
     segments: list[Segment] = []
-    """Of a surgery."""
+    """Only a surgery has segments."""
     episodes: list[Episode] = []
-    """Of a colonoscopy."""
+    """Only a colonoscopy has episodes."""
     not_assessed: list[Stretch]
 
 

@@ -1,1 +1,1 @@
-"""Bundles, ONNX Runtime sessions and one analyser for each task."""
+"""Serves bundles with ONNX Runtime, through one analyser for each task."""

@@ -1,4 +1,4 @@
-"""What the analysers of all tasks have in common."""
+"""Defines `Analyser`, the base class that turns a recording into a result."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -19,16 +19,16 @@ from scopewise_schemas.options import Options
 from scopewise_schemas.results import Image, ImageKind, Model, Notice, Result, Stretch
 
 LEAST_SIDE = 448
-"""Of a frame, for finding its field of view and its faults, and for a preview."""
+"""A frame keeps sides this long, for finding its field of view and faults, and for a preview."""
 
 
 @dataclass(frozen=True)
 class Analysis:
     result: Result
     pictures: dict[str, bytes] = field(default_factory=dict)
-    """PNG files by name. Each image's `url` in the result is one of these names."""
+    """These are pNG files by name. Each image's `url` in the result is one of these names."""
     faults: Mapping[str, int] = field(default_factory=dict)
-    """How many frames were not assessed, by reason."""
+    """This counts how many frames were not assessed, by reason."""
     unfamiliar_frames: int = 0
 
 
@@ -53,7 +53,7 @@ class ResultImages:
 
 
 def model_input(picture: Picture, size: int) -> Floats:
-    """The preprocessing that training and serving share: 1 × RGB × size × size, in 0…1."""
+    """Preprocess a picture as training and serving both do: 1 × RGB × size × size, in 0…1."""
     return np.asarray(resize(picture, size, size).transpose(2, 0, 1)[None] / np.float32(255))
 
 
@@ -86,7 +86,7 @@ class Analyser(ABC):
         self.model = describe(bundle, runtime)
         self.threads = runtime.threads
         self.least_side = max(2 * self.manifest.preprocessing.size, LEAST_SIDE)
-        """How far a frame may be reduced before it is cropped to the scope's field of view."""
+        """A frame may be reduced to this side before it is cropped to the scope's field of view."""
         caveats = self.manifest.provenance.caveats.items()
         self.caveats = [Notice(code=code, message=message) for code, message in caveats]
         self._backbone = runtime.session(bundle, "trunk")
@@ -118,12 +118,12 @@ class Analyser(ABC):
         return None
 
     def encode(self, *clip: Picture) -> Floats:
-        """The trunk's tokens for one picture or clip. No answer depends on a batch."""
+        """Return the backbone's tokens for one picture or clip. No answer depends on a batch."""
         size = self.manifest.preprocessing.size
         return self._backbone(pictures=np.concatenate([model_input(one, size) for one in clip]))[0]
 
     def _encode_and_count(self, picture: Picture, reader: FrameReader) -> Floats:
-        """The tokens of a picture that is judged, counted if it is unfamiliar."""
+        """Return the tokens of a picture that is judged, and count it if it is unfamiliar."""
         tokens = self.encode(picture)
         reader.ood_counter.count(self.ood_detector.is_unfamiliar(tokens))
         return tokens
@@ -134,7 +134,8 @@ class Analyser(ABC):
     def _common_fields(
         self, reader: FrameReader, options: Options, *notices: Notice, reason: str | None = None
     ) -> dict[str, Any]:
-        """What every result holds. A `reason` means that there are no findings."""
+        """Return the fields that every result holds. A `reason` means that there are no
+        findings."""
         return {
             "assessed": reason is None,
             "reason": reason,
@@ -157,7 +158,7 @@ def nothing_usable(stretches: Sequence[Stretch]) -> str:
 
 
 def sequence_notices(reader: FrameReader) -> list[Notice]:
-    """For the tasks in which one frame's answer depends on its neighbours."""
+    """Warn that stills were read as a video, in a task whose frames depend on their neighbours."""
     message = "The stills were read as consecutive frames of one recording, a second apart."
     several = reader.source.file_count > 1
     return [Notice(code="stills_as_sequence", message=message)] if several else []

@@ -1,4 +1,4 @@
-"""A bundle on disk: a manifest, and graphs that are checked against its hashes."""
+"""Opens a bundle on disk: a manifest, and graphs that are checked against its hashes."""
 
 import hashlib
 from dataclasses import dataclass
@@ -11,14 +11,14 @@ from scopewise_schemas.errors import InputError, explain
 from scopewise_schemas.manifest import BUNDLE_FORMAT, MANIFEST_FILE, Manifest
 
 COMMON_FOLDER = "common"
-"""Beside the bundles: graphs that several of them use, each named by its hash."""
+"""This folder beside the bundles holds graphs that several of them use, each named by its hash."""
 
 
 class BundleError(InputError):
     """A bundle is missing, damaged or from a later release."""
 
 
-class _Versioned(BaseModel):
+class _ManifestFormat(BaseModel):
     format: int
 
 
@@ -37,7 +37,7 @@ class Bundle:
         subject = f"The bundle {folder.name!r}"
         try:
             text = (folder / MANIFEST_FILE).read_bytes()
-            found = _Versioned.model_validate_json(text).format
+            found = _ManifestFormat.model_validate_json(text).format
             if found > BUNDLE_FORMAT:
                 raise BundleError(
                     f"{subject} has format {found}, and this release reads up to "

@@ -1,4 +1,4 @@
-"""MedVCR's generator in service: the benign frame for the prediction, and the one for people."""
+"""Runs MedVCR's generator, for the benign frame in Eq. 12 and the one shown to people."""
 
 import cv2
 import numpy as np
@@ -12,17 +12,18 @@ from scopewise_media.retouching import fit_patch
 BENIGN = 0
 
 RELATIVE_CUT = 0.6
-"""A cell is suspected if its evidence is this far from the picture's floor towards its peak."""
+"""A cell is suspected if its heatmap value is this far from the picture's floor towards its
+peak."""
 LARGEST_SHARE = 0.3
-"""Of a picture that is redrawn. Beyond it, too little tissue is left to draw from."""
+"""At most this share of a picture is redrawn. Beyond it, too little tissue is left to draw from."""
 CONTEXT = 1.8
-"""The side of the square that the generator sees, against that of the area that it redraws."""
+"""The generator sees a square this many times as wide as the area that it redraws."""
 FEATHER = 0.015
-"""As a share of the picture's shorter side."""
+"""A redrawn area's soft edge is this share of the picture's shorter side."""
 
 
 def suspected_region(heatmap: Floats, width: int, height: int) -> Mask:
-    """The pixels whose cells drive the frame head's score."""
+    """Return the pixels whose cells drive the frame head's score."""
     smooth = cv2.resize(heatmap, (width, height), interpolation=cv2.INTER_CUBIC)
     floor, highest_share = np.quantile(heatmap, [0.1, 1 - LARGEST_SHARE])
     region: Mask = smooth > max(floor + RELATIVE_CUT * (heatmap.max() - floor), highest_share)
@@ -35,7 +36,7 @@ class CounterfactualGenerator:
         self.noise_shape = (1, 3, size, size)
 
     def benign_frame(self, reference: Picture, stage: int, noise: Floats) -> Picture:
-        """Eq. 4: what would follow the reference if the tissue were benign."""
+        """Draw what would follow the reference if the tissue were benign (Eq. 4)."""
         return self._draw(reference, np.ones((self._size, self._size), bool), stage, noise)
 
     def redraw(
@@ -70,7 +71,7 @@ class CounterfactualGenerator:
 
 
 def _surroundings(picture: Picture, left: int, top: int, width: int, height: int) -> Box:
-    """A box about an area, as nearly square as the picture allows."""
+    """Return a box about an area, as nearly square as the picture allows."""
     rows, columns = picture.shape[:2]
     side = max(CONTEXT * max(width, height), 0.4 * min(rows, columns))
     wide, tall = min(round(side), columns), min(round(side), rows)

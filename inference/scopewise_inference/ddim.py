@@ -1,4 +1,4 @@
-"""Deterministic DDIM sampling (Song et al. 2021), for both models."""
+"""Samples from both models' diffusions with deterministic DDIM (Song et al. 2021)."""
 
 import hashlib
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ from scopewise_inference.runtime.sessions import Floats, Inputs
 from scopewise_schemas.manifest import Graph, Schedule, ShapeRange
 
 NOISY_INPUT = {"denoiser": "offset", "generator": "noisy"}
-"""By the role of each graph that diffuses."""
+"""This names the noisy input of each graph that diffuses, by the graph's role."""
 
 _ONE = ShapeRange(smallest=[1], usual=[1], largest=[1])
 
@@ -31,11 +31,11 @@ class Sampler:
         self._step = runtime.session(bundle, role, derive=as_one_step)
 
     def estimates(self, noise: Floats, steps: int | None, **conditions: NDArray[Any]) -> Floats:
-        """Every step's estimate of the clean signal."""
+        """Return every step's estimate of the clean signal."""
         return np.stack([estimate.numpy() for estimate in self._run(noise, steps, conditions)])
 
     def sample(self, noise: Floats, steps: int | None, **conditions: NDArray[Any]) -> Floats:
-        """The last estimate. No other is kept."""
+        """Return the last estimate. No other is kept."""
         for estimate in self._run(noise, steps, conditions):
             last = estimate
         return np.array(last.numpy(), np.float32)
@@ -47,7 +47,7 @@ class Sampler:
 
 @lru_cache(16)
 def steps_of(schedule: Schedule, count: int) -> list[Inputs]:
-    """For each step, its time, and the shares of the noisy and the clean signal in the next."""
+    """Return each step's time, and the shares of the noisy and the clean signal in the next."""
     beta = np.linspace(schedule.beta_start, schedule.beta_end, schedule.train_steps)
     alpha_bar = np.concatenate([[1], np.cumprod(1 - beta)])
     signal, spread = np.sqrt(alpha_bar), np.sqrt(1 - alpha_bar)
@@ -63,7 +63,7 @@ def steps_of(schedule: Schedule, count: int) -> list[Inputs]:
 
 
 def as_one_step(content: bytes, graph: Graph) -> tuple[bytes, Graph]:
-    """The graph with DDIM's update as a second output.
+    """Return the graph with DDIM's update as a second output.
 
     All trajectories share one `step`, so that what depends on it alone is computed once.
     """
@@ -87,5 +87,5 @@ def as_one_step(content: bytes, graph: Graph) -> tuple[bytes, Graph]:
 
 
 def keyed_noise(shape: tuple[int, ...], *key: int) -> Floats:
-    """Noise that depends on its key alone, and not on what was drawn before."""
+    """Return noise that depends on its key alone, and not on what was drawn before."""
     return np.random.default_rng(key).standard_normal(shape, np.float32)

@@ -1,4 +1,4 @@
-"""What the MedVCR tasks share: reading frames, and contrasting them with counterfactuals."""
+"""Serves MedVCR's dual prediction (Eq. 12), which contrasts a frame with its counterfactual."""
 
 from typing import NamedTuple
 
@@ -19,13 +19,13 @@ from scopewise_schemas.manifest import MedVCRConfig
 from scopewise_schemas.options import Options
 
 MAX_GENERATOR_RUNS = 1000
-"""For one frame: `steps` times `samples`."""
+"""This limits `steps` times `samples`, the generator's runs for one frame."""
 SYNTHETIC = "Synthetic: the suspected region was redrawn as benign by a generative model."
 UNCHANGED = "Nothing was suspected, so this is the observed picture."
 
 
 class FrameOutput(NamedTuple):
-    """The learner's view of one picture."""
+    """Holds the frame graph's outputs for one picture."""
 
     logits: Floats
     embeddings: Floats
@@ -33,13 +33,14 @@ class FrameOutput(NamedTuple):
 
 
 def whole_picture(grid: int) -> Floats:
-    """Region weights that pool all cells into one region."""
+    """Return region weights that pool all cells into one region."""
     return np.full((1, grid**2), 1 / grid**2, np.float32)
 
 
 class MedVCRAnalyser(Analyser):
     borrows_folds = True
-    """Whether redrawn tissue takes on the folds of what lies about it, or only the grain."""
+    """This says whether redrawn tissue takes on the folds of what lies about it, or only the
+    grain."""
 
     def __init__(self, bundle: Bundle, runtime: Runtime) -> None:
         super().__init__(bundle, runtime)
@@ -73,9 +74,9 @@ class MedVCRAnalyser(Analyser):
         whole = padded(clip, self.manifest.preprocessing.clip)
         return self._read(self.encode(*(frame.picture for frame in whole)), regions)
 
-    def _read_video(self, outputs_: list[FrameOutput], positions: list[int]) -> list[Floats]:
-        """The logits of the temporal token, and those of each frame."""
-        embeddings = np.stack([output.embeddings for output in outputs_])
+    def _read_video(self, frames: list[FrameOutput], positions: list[int]) -> list[Floats]:
+        """Return the logits of the temporal token, and those of each frame."""
+        embeddings = np.stack([output.embeddings for output in frames])
         outputs = self._video(embeddings=embeddings[None], positions=np.array([positions]))
         return [output[0] for output in outputs]
 
@@ -89,8 +90,8 @@ class MedVCRAnalyser(Analyser):
         stage: int = 0,
         key: int = 0,
     ) -> Floats:
-        """What Eq. 12 adds to the video's logits: the frame head on the observed picture, less
-        the same on the benign counterfactual."""
+        """Return what Eq. 12 adds to the video's logits: the frame head on the observed picture,
+        less the same on the benign counterfactual."""
         if not self._dual:
             return np.zeros_like(observed.logits)
         return observed.logits - self._if_benign(reference, regions, options, stage, key)
@@ -119,7 +120,7 @@ class MedVCRAnalyser(Analyser):
         stage: int = 0,
         side: Side | None = None,
     ) -> None:
-        """Add the frame, its benign version and their difference. No region, no change."""
+        """Add the frame, its benign version and their difference. Only the region changes."""
         benign = shown = frame.picture
         description = UNCHANGED
         if region is not None and region.any():

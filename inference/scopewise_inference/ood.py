@@ -1,4 +1,4 @@
-"""Whether a picture is like those that a model learned from."""
+"""Detects out-of-distribution pictures, which are unlike those that a model learned from."""
 
 from dataclasses import dataclass
 
@@ -10,20 +10,20 @@ from scopewise_schemas.results import Notice
 
 UNFAMILIAR = "unfamiliar_input"
 NOTABLE_SHARE = 0.5
-"""Of a recording's pictures. Any recording has some odd ones."""
+"""A warning needs this share of a recording's pictures. Any recording has some odd ones."""
 UNFAMILIAR_FRAME = Notice(
     code=UNFAMILIAR, message="This frame is unlike those that the model knows."
 )
 
 
 def signatures(tokens: Floats) -> Floats:
-    """Pictures × tokens × channels → the trunk's own summary of each picture."""
+    """Return the backbone's own summary of each picture, from pictures × tokens × channels."""
     return tokens[:, 0]
 
 
 @dataclass(frozen=True)
 class Subspace:
-    """The main directions in which the signatures of familiar pictures vary."""
+    """Holds the main directions in which the signatures of familiar pictures vary."""
 
     mean: Floats
     spread: Floats
@@ -40,14 +40,15 @@ class Subspace:
         return Familiarity(channels=table.shape[1], table=table.tobytes(), limit=limit)
 
     def distances(self, pictures: Floats) -> Floats:
-        """What the directions leave unexplained of each signature, in standard deviations."""
+        """Return what the directions leave unexplained of each signature, in standard
+        deviations."""
         standard = (pictures - self.mean) / self.spread
         rest = standard - standard @ self.axes.T @ self.axes
         return np.asarray(np.sqrt(np.square(rest).mean(1)), np.float32)
 
 
 class OodDetector:
-    """A bundle without a summary of its training pictures finds nothing unfamiliar."""
+    """Flags pictures far from a bundle's training pictures, if the bundle has a summary of them."""
 
     def __init__(self, summary: Familiarity | None) -> None:
         self._known = (Subspace.unpack(summary), summary.limit) if summary else None

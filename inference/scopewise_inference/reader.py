@@ -12,14 +12,14 @@ from scopewise_schemas.base import Side
 from scopewise_schemas.results import Input, Notice, Stretch
 
 Progress = Callable[[float], None]
-"""Told the share of the work that is done. An exception from it cancels the work."""
+"""This is told the share of the work that is done. An exception from it cancels the work."""
 
 LONGEST_HOLD_S = 2.0
-"""A frame stands for the time until the next one. A longer wait is a hole in the recording."""
+"""A frame stands for the time until the next one. A longer wait is a gap in the recording."""
 
 
 class FrameSource(Protocol):
-    """What an analyser needs of a recording."""
+    """Gives an analyser a recording's frames, and the facts about it."""
 
     @property
     def is_stills(self) -> bool: ...
@@ -38,7 +38,7 @@ class FrameSource(Protocol):
 
 
 def second_of(time_s: float) -> int:
-    """A time that is a rounding error short of a whole second belongs to that second."""
+    """Return a time's second. A rounding error short of a whole one counts as that one."""
     return math.floor(time_s + 1e-6)
 
 
@@ -69,7 +69,7 @@ class FrameReader:
         self.faults: Counter[str] = Counter()
 
     def frames(self, least_side: int | None = None) -> Iterator[tuple[Frame, float]]:
-        """Each sampled frame, with the time until which it stands."""
+        """Yield each sampled frame, with the time until which it stands."""
         held = None
         for frame in _decoded(self.source.frames(self._fps, least_side)):
             expected_s = self.source.expected_duration_s
@@ -81,12 +81,12 @@ class FrameReader:
             yield self._note(held, self.end_s(held.time_s))
 
     def end_s(self, last_s: float) -> float:
-        """Where the last frame ends. Stills have no duration, and count as a second each."""
+        """Return where the last frame ends. Stills have no duration, and count as a second each."""
         return last_s + 1 if self.source.is_stills else max(self.source.input.duration_s, last_s)
 
     def _note(self, frame: Frame, next_s: float) -> tuple[Frame, float]:
-        before_hole = next_s - frame.time_s > LONGEST_HOLD_S
-        end_s = round(frame.time_s + 1 / self._fps, 9) if before_hole else next_s
+        before_gap = next_s - frame.time_s > LONGEST_HOLD_S
+        end_s = round(frame.time_s + 1 / self._fps, 9) if before_gap else next_s
         if frame.fault:
             self.unassessed.add(frame.time_s, end_s, frame.fault)
             self.faults[frame.fault] += 1
@@ -108,7 +108,7 @@ Item = TypeVar("Item")
 
 
 def in_clips(frames: Iterable[Item], length: int, stride: int) -> Iterator[list[Item]]:
-    """Every frame lies in a clip, so the last one may be short."""
+    """Cut frames into clips. Every frame lies in one, so the last one may be short."""
     clip: list[Item] = []
     for frame in frames:
         if len(clip) == length:
@@ -122,14 +122,14 @@ def in_clips(frames: Iterable[Item], length: int, stride: int) -> Iterator[list[
 def overlapping_clips(
     frames: Iterable[Item], count: int, length: int, most: int
 ) -> Iterator[list[Item]]:
-    """MedVCR §A.2: clips that overlap by half. Of a long recording, `most`, evenly spread."""
+    """Yield clips that overlap by half (MedVCR §A.2): at most `most`, evenly spread."""
     stride = max(length // 2, 1)
     chosen = spread(1 + max(-((length - count) // stride), 0), most)
     return (clip for n, clip in enumerate(in_clips(frames, length, stride)) if n in chosen)
 
 
 def spread(count: int, most: int) -> set[int]:
-    """At most this many of the first `count` places, evenly spaced."""
+    """Choose at most this many of the first `count` places, evenly spaced."""
     kept = min(count, most)
     return {place * count // kept for place in range(kept)}
 

@@ -1,4 +1,4 @@
-"""The bundles that a process can serve, by name and by task."""
+"""Finds the bundles that a process can serve, by name and by task."""
 
 import threading
 from collections.abc import Iterable, Sequence
@@ -23,10 +23,10 @@ def open_analyser(folder: Path, runtime: Runtime) -> Analyser:
 
 
 class ModelRegistry:
-    """Each folder is a bundle or holds bundles. Graphs are loaded when first needed."""
+    """Holds the bundles that are, or lie in, some folders. Each is loaded when first needed."""
 
     def __init__(self, folders: Sequence[Path], runtime: Runtime) -> None:
-        self._runtime = runtime
+        self.runtime = runtime
         self._bundles = find_bundles(folders)
         self._analysers: dict[str, Analyser] = {}
         self._lock = threading.Lock()
@@ -36,32 +36,34 @@ class ModelRegistry:
 
     def install(self, bundle: Bundle) -> None:
         """Serve a bundle in place of any of its name, but only once it has loaded and run."""
-        name, analyser = bundle.manifest.name, analyser_for(bundle, self._runtime)
+        name, analyser = bundle.manifest.name, analyser_for(bundle, self.runtime)
         with self._lock:
             self._analysers[name] = analyser
             self._bundles = {**self._bundles, name: bundle}
 
     def models(self) -> list[Model]:
-        return [describe(bundle, self._runtime) for bundle in self._bundles.values()]
+        return [describe(bundle, self.runtime) for bundle in self._bundles.values()]
 
     def warm_up(self) -> None:
         for name, bundle in self._bundles.items():
             self.analyser(bundle.manifest.task, name)
 
-    def analyser(self, task: Task, name: str | None = None) -> Analyser:
-        """The named model, or else the task's starter."""
+    def analyser(self, task: Task | None, name: str | None = None) -> Analyser:
+        """Return the named model, or else the task's starter. With no task, any model fits."""
         chosen = name or f"{task}-starter"
         bundle = self._bundles.get(chosen)
-        if bundle is None or bundle.manifest.task != task:
+        if bundle is None or task not in (None, bundle.manifest.task):
             raise InputError(self._why_not(task, name))
         # Loading one bundle must not hold up the callers of those that are loaded.
         if chosen not in self._analysers:
             with self._lock:
                 if chosen not in self._analysers:
-                    self._analysers[chosen] = analyser_for(bundle, self._runtime)
+                    self._analysers[chosen] = analyser_for(bundle, self.runtime)
         return self._analysers[chosen]
 
-    def _why_not(self, task: Task, name: str | None) -> str:
+    def _why_not(self, task: Task | None, name: str | None) -> str:
+        if task is None:
+            return f"Unknown model {(name or '')[:64]!r}. Models: {', '.join(self._bundles)}."
         names = ", ".join(n for n, bundle in self._bundles.items() if bundle.manifest.task == task)
         choices = f"Models for {task}: {names}." if names else f"No model for {task} is installed."
         if name is None:

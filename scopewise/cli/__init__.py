@@ -1,9 +1,11 @@
-"""The `scopewise` command. Each subcommand imports what it needs only when it runs."""
+"""Defines the `scopewise` command. Each subcommand imports what it needs only when it runs."""
 
 from collections.abc import Sequence
+from typing import Annotated
 
 import typer
 
+import scopewise
 from scopewise.cli import analyze, dataset, evaluation, media, serve, stream, training
 from scopewise.cli import evaluation as calibration
 from scopewise.cli.output import note
@@ -23,6 +25,26 @@ _app = typer.Typer(
     # Its tracebacks can show local variables, and so a patient's file name.
     pretty_exceptions_enable=False,
 )
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"scopewise {scopewise.__version__}")
+        raise typer.Exit
+
+
+@_app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", help="Print the version.", callback=_print_version, is_eager=True
+        ),
+    ] = False,
+) -> None:
+    pass
+
+
 for _command in (
     serve.serve,
     serve.worker,

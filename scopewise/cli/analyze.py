@@ -1,40 +1,37 @@
-"""`scopewise analyze`."""
+"""Defines `scopewise analyze`, a shell over the Python API and the client."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING, Annotated, NamedTuple
+from typing import TYPE_CHECKING, Annotated
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 from typer import Argument, Option
 
-from scopewise import SHIPPED_BUNDLES
+from scopewise.cli.batch import analyze_each, find_recordings
 from scopewise.cli.output import note, print_json, progress_bar
 from scopewise_schemas.base import Task
 from scopewise_schemas.errors import InputError
 from scopewise_schemas.options import Options, parse_options
 from scopewise_schemas.reports import ReportFormat
-from scopewise_schemas.results import Result
+from scopewise_schemas.results import Image, Result
 
 if TYPE_CHECKING:
-    from scopewise_inference.analyser import Analyser, Analysis
+    from scopewise.api import LocalModel
+    from scopewise.client import Client
 
-
-class _Order(NamedTuple):
-    task: Task
-    files: list[Path]
-    model: str | None
-    options: Options
-    out: Path | None
-    reports: list[ReportFormat]
+Progress = Callable[[float], None]
 
 
 def analyze(
     task: Task,
-    files: Annotated[list[Path], Argument(help="One video, or several stills.")],
+    files: Annotated[
+        list[Path], Argument(help="One video, or several stills. With --each, also folders.")
+    ],
     model: Annotated[
         str | None, Option(help="A name, or a bundle's folder.", show_default="TASK-starter")
     ] = None,
@@ -44,116 +41,146 @@ def analyze(
         list[ReportFormat] | None, Option(help="Also write this report there. May be repeated.")
     ] = None,
     server: Annotated[str | None, Option(help="Upload to the server at this URL.")] = None,
+    each: Annotated[
+        bool, Option("--each", help="Give each recording a result of its own, under --out.")
+    ] = False,
 ) -> None:
     """Analyse a recording and print the result."""
-    chosen = parse_options(options)
+    chosen, reports = parse_options(options), report or []
     for position, path in enumerate(files, 1):
-        if not path.is_file():
+        if not (path.is_file() or (each and path.is_dir())):
             which = f"File {position}" if len(files) > 1 else "The file"
-            raise InputError(f"{which} {'is no file' if path.exists() else 'does not exist'}.")
-    if report and not out:
-        raise InputError("--report needs --out, the folder to write it to.")
+            advice = " For a folder of recordings, add --each." if path.is_dir() else ""
+            fault = "is no file" if path.exists() else "does not exist"
+            raise InputError(f"{which} {fault}.{advice}")
+    if (report or each) and not out:
+        raise InputError(f"--{'each' if each else 'report'} needs --out, the folder to write to.")
+    recordings = find_recordings(files, out) if each and out else {}
     if out:
         out.mkdir(parents=True, exist_ok=True)
-    order = _Order(task, files, model, chosen, out, report or [])
-    with progress_bar() as bar:
-        job = bar.add_task("Analysing", total=1)
 
-        def progress(share: float) -> None:
-            bar.update(job, completed=share)
+    with ExitStack() as stack:
+        if server:
+            from scopewise.client import Client
 
-        result = _on_server(server, order, progress) if server else _in_process(order, progress)
+            client = stack.enter_context(Client(server))
+            run = partial(_on_server, client, task, model, chosen, reports)
+        else:
+            local = _load(task, model)
+            run = partial(_in_process, local, chosen, reports)
+        if each and out:
+            version = _served_version(client, task, model) if server else local.info.sha256
+            request = [version, chosen.model_dump(mode="json"), sorted(set(reports))]
+            print_json(analyze_each(recordings, run, out, request))
+            return
+        with progress_bar() as bar:
+            job = bar.add_task("Analysing", total=1)
+            result = run(files, out, lambda share: bar.update(job, completed=share))
     print_json(result)
     show_summary(result)
 
 
-def _in_process(order: _Order, progress: Callable[[float], None]) -> Result:
-    from scopewise_media.recording import open_recording
-
-    recording = open_recording(order.files)
-    analysis = _analyser(order.task, order.model).analyse(recording, order.options, progress)
-    if order.out:
-        write = _report_writer(analysis, order.files)
-        return _save(analysis.result, order, analysis.pictures.__getitem__, write)
-    if analysis.pictures:
-        note("Add --out DIR to get the result's pictures.")
-    return analysis.result.model_copy(update={"images": []})
-
-
-def _analyser(task: Task, model: str | None) -> "Analyser":
-    from scopewise_inference.registry import ModelRegistry, open_analyser
+def _load(task: Task, model: str | None) -> "LocalModel":
+    from scopewise.api import load_for_task
     from scopewise_inference.runtime.threads import keep_libraries_to_one_thread
-    from scopewise_service.settings import load_settings
 
     keep_libraries_to_one_thread()
-    settings = load_settings()
-    runtime = settings.runtime()
-    if model and (Path(model).is_dir() or Path(model).name != model):
-        analyser = open_analyser(Path(model), runtime)
-        if analyser.model.task is not task:
-            raise InputError(f"The bundle is a model for {analyser.model.task}, not for {task}.")
-        return analyser
-    folders = [SHIPPED_BUNDLES, settings.models] if settings.models else [SHIPPED_BUNDLES]
-    return ModelRegistry(folders, runtime).analyser(task, model)
+    return load_for_task(task, model)
 
 
-def _report_writer(analysis: "Analysis", files: list[Path]) -> Callable[[ReportFormat], bytes]:
-    from scopewise_service.exams.study import read_study
+def _served_version(client: "Client", task: Task, model: str | None) -> str:
+    name = model or f"{task}-starter"
+    for served in client.models():
+        if (served.name, served.task) == (name, task):
+            return served.sha256
+    raise InputError(f"The server has no model for {task} named {name[:64]!r}.")
+
+
+def _in_process(
+    model: "LocalModel",
+    options: Options,
+    reports: list[ReportFormat],
+    files: list[Path],
+    out: Path | None,
+    progress: Progress,
+) -> Result:
+    result = model.analyze(files, progress=progress, **options.model_dump(exclude_unset=True))
+    if out:
+        return _save(result, out, lambda image: image.png, reports, _report_writer(result, files))
+    if result.images:
+        note("Add --out DIR to get the result's pictures.")
+    return result.model_copy(update={"images": []})
+
+
+def _report_writer(result: Result, files: list[Path]) -> Callable[[ReportFormat], bytes]:
+    from scopewise_service.exams.records import read_study
     from scopewise_service.ids import new_id
-    from scopewise_service.reports.formats import render
-    from scopewise_service.reports.report import Report
+    from scopewise_service.reports import ExamReport, render
 
     now, study = datetime.now(UTC), read_study(files)
-    return partial(render, Report(new_id(), now, analysis.result, study, analysis.pictures))
+    return partial(
+        render,
+        ExamReport(new_id(), now, result, study, {image.url: image.png for image in result.images}),
+    )
 
 
-def _on_server(server: str, order: _Order, progress: Callable[[float], None]) -> Result:
-    from scopewise.client import Client
-
-    with Client(server) as client:
-        exam = client.submit(order.task, order.files, order.model, order.options)
-        try:
-            exam = client.wait(exam, progress)
-        except KeyboardInterrupt:
-            client.delete(exam)
-            raise
-        if exam.result is None:
-            raise InputError(exam.error)
-        note(f"The server keeps this exam at {client.address_of(f'/v1/exams/{exam.id}')}")
-        if order.out:
-            return _save(exam.result, order, client.picture, partial(client.report, exam))
-        return _with_urls(exam.result, client.address_of)
+def _on_server(
+    client: "Client",
+    task: Task,
+    model: str | None,
+    options: Options,
+    reports: list[ReportFormat],
+    files: list[Path],
+    out: Path | None,
+    progress: Progress,
+) -> Result:
+    exam = client.submit(task, files, model, options)
+    try:
+        exam = client.wait(exam, progress)
+    except KeyboardInterrupt:
+        client.delete(exam)
+        raise
+    if exam.result is None:
+        raise InputError(exam.error)
+    note(f"The server keeps this exam at {client.address_of(f'/v1/exams/{exam.id}')}")
+    if not out:
+        return _with_urls(exam.result, lambda image: client.address_of(image.url))
+    report = partial(client.report, exam)
+    return _save(exam.result, out, lambda image: client.picture(image.url), reports, report)
 
 
 def _save(
     result: Result,
-    order: _Order,
-    picture: Callable[[str], bytes],
+    out: Path,
+    picture: Callable[[Image], bytes],
+    forms: list[ReportFormat],
     report: Callable[[ReportFormat], bytes],
 ) -> Result:
+    """Write the reports and pictures, and return the result with the pictures' paths."""
+
     def write(name: str, content: bytes) -> str:
-        assert order.out
-        (order.out / name).write_bytes(content)
-        return str(order.out / name)
+        (out / name).write_bytes(content)
+        return str(out / name)
 
-    for form in order.reports:
+    out.mkdir(parents=True, exist_ok=True)
+    for form in forms:
         write(f"report{form.suffix}", report(form))
-    return _with_urls(result, lambda url: write(PurePosixPath(url).name, picture(url)))
+    return _with_urls(result, lambda image: write(PurePosixPath(image.url).name, picture(image)))
 
 
-def _with_urls(result: Result, rewrite: Callable[[str], str]) -> Result:
-    images = [image.model_copy(update={"url": rewrite(image.url)}) for image in result.images]
+def _with_urls(result: Result, url_of: Callable[[Image], str]) -> Result:
+    images = [image.model_copy(update={"url": url_of(image)}) for image in result.images]
     return result.model_copy(update={"images": images})
 
 
 def show_summary(result: Result) -> None:
-    """On standard error, and only if that is a terminal."""
+    """Show a result in a few lines on standard error, if that is a terminal."""
     console = Console(stderr=True, highlight=False)
     if not console.is_terminal:
         return
-    from scopewise_service.reports.digests import digest
+    from scopewise_service.tasks import summarise
 
-    found, model = digest(result), result.model
+    found, model = summarise(result), result.model
     console.print()
     console.print(_text(found.conclusion, "bold"))
     if found.table:
@@ -175,5 +202,5 @@ def show_summary(result: Result) -> None:
 
 
 def _text(words: str, style: str = "") -> Text:
-    """A bundle's or a server's words must not be taken for markup or escape codes."""
+    """Keep a bundle's or a server's words from being taken for markup or escape codes."""
     return Text("".join(letter if letter.isprintable() else " " for letter in words), style)

@@ -1,4 +1,4 @@
-"""`scopewise dataset`."""
+"""Defines `scopewise dataset`, which downloads reviewed exams."""
 
 import os
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The commands that measure a model: evaluate, score and calibrate."""
+"""Defines the commands that measure a model: evaluate, score and calibrate."""
 
 from pathlib import Path
 from typing import Annotated

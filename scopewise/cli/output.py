@@ -1,4 +1,4 @@
-"""Results go to standard output as JSON. Everything else goes to standard error."""
+"""Prints results to standard output as JSON, and everything else to standard error."""
 
 import sys
 import time
@@ -21,7 +21,7 @@ def note(message: str) -> None:
 
 
 def progress_bar() -> Progress:
-    """A bar on a terminal, and a plain line now and then in a log."""
+    """Return a bar for a terminal, or one that writes a plain line now and then to a log."""
     console = Console(stderr=True)
     if console.is_interactive:
         return Progress(console=console, transient=True, redirect_stdout=sys.stdout.isatty())

@@ -1,4 +1,4 @@
-"""`scopewise serve`, `scopewise worker` and `scopewise doctor`."""
+"""Defines `scopewise serve`, `scopewise worker` and `scopewise doctor`."""
 
 import asyncio
 from pathlib import Path
@@ -31,8 +31,8 @@ def serve(
     ] = False,
 ) -> None:
     """Serve the shipped bundles, and those in --models, over REST and WebSocket."""
-    from scopewise_service.access import check_exposure
     from scopewise_service.app import create_app
+    from scopewise_service.auth import check_exposure
     from scopewise_service.logs import log_as_json
     from scopewise_service.server import Server, listen
     from scopewise_service.settings import load_settings
@@ -57,10 +57,10 @@ def serve(
 
 def worker(models: Models = None, data: Data = None, device: Device = None) -> None:
     """Take exams from the Redis at SCOPEWISE_REDIS_URL."""
+    from scopewise_service.lifecycle import Service
     from scopewise_service.logs import log_as_json
+    from scopewise_service.server import check_can_work, work_until_stopped
     from scopewise_service.settings import load_settings
-    from scopewise_service.state import Service
-    from scopewise_service.worker import check_can_work, work_until_stopped
 
     settings = load_settings(models=models, data=data, device=device)
     check_can_work(settings)
@@ -71,11 +71,11 @@ def worker(models: Models = None, data: Data = None, device: Device = None) -> N
 
 def doctor(models: Models = None, data: Data = None, device: Device = None) -> None:
     """Check the device, bundles, storage and Redis, and say how to mend what is wrong."""
-    from scopewise_service.doctor import examine
+    from scopewise_service.doctor import run_checks
     from scopewise_service.settings import load_settings
 
     findings = list(
-        examine(load_settings(models=models, data=data, device=device), [SHIPPED_BUNDLES])
+        run_checks(load_settings(models=models, data=data, device=device), [SHIPPED_BUNDLES])
     )
     faults = [finding for finding in findings if not finding.ok]
     print_json({"ok": not faults, "checks": findings})

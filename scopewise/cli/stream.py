@@ -1,4 +1,4 @@
-"""`scopewise stream`."""
+"""Defines `scopewise stream`."""
 
 import math
 import signal
@@ -14,13 +14,11 @@ from typer import Argument, Option
 from scopewise.cli.output import note, print_json
 from scopewise_schemas.base import Task
 from scopewise_schemas.errors import InputError
-from scopewise_schemas.options import parse_options
+from scopewise_schemas.options import STREAM_OPTIONS, parse_options
 from scopewise_schemas.streams import StreamQuery, Summary
 
 if TYPE_CHECKING:
     from scopewise.client.feed import Feed, Playback
-
-_LIVE_OPTIONS = {"seed", "steps", "samples"}
 
 
 def stream(
@@ -63,7 +61,7 @@ def stream(
     from scopewise_media.stills import encode_jpeg, encode_png
 
     chosen = parse_options(options).model_dump(exclude_unset=True)
-    if chosen.keys() - _LIVE_OPTIONS:
+    if chosen.keys() - STREAM_OPTIONS:
         raise InputError("A stream's only options are seed, steps and samples.")
     with (
         Client(server) as client,
@@ -106,7 +104,7 @@ def _open(source: str, device: str | None, ffmpeg: list[str], wait_s: float) -> 
 
 @contextmanager
 def _on_first_signal(stop: Callable[[], None]) -> Iterator[None]:
-    """Ctrl-C is how a camera's stream ends, so it gets its summary. A second one breaks off."""
+    """Let a first Ctrl-C end the stream with its summary. A second one breaks off."""
 
     def restore() -> None:
         for number, handler in before.items():

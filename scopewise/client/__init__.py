@@ -1,4 +1,4 @@
-"""A client for scopewise servers. Whatever goes wrong raises `InputError`, with the cause."""
+"""Calls scopewise servers. Whatever goes wrong raises `InputError`, with the cause."""
 
 from scopewise.client.live import LiveStream
 from scopewise.client.rest import DEFAULT_SERVER, Client

@@ -1,4 +1,4 @@
-"""A live source's frames, timed from the first, through the source's own outages."""
+"""Reads the timed frames of a live source, through its outages, or of a file."""
 
 import math
 import threading
@@ -22,12 +22,13 @@ from scopewise_media.stills import encode_jpeg
 from scopewise_schemas.errors import InputError
 
 _PATIENCE_S, _SEGMENTED_PATIENCE_S = 0.2, 10
-"""How long a frame may wait for the server."""
+"""A frame may wait this long for the server."""
 _LONGEST_STEP_S = 10
 _RETRY_EVERY_S = 1
+_MAX_BYTES = 64 * 2**20
 
 
-class Clock:
+class SourceClock:
     """Follows the source's timestamps. Where they break off, it goes by the time that passed."""
 
     def __init__(self) -> None:
@@ -48,7 +49,7 @@ class Clock:
 
 
 class Feed:
-    """A thread reads the source all the time, since a camera drops a reader that pauses."""
+    """Reads a source in a thread all the time, since a camera drops a reader that pauses."""
 
     def __init__(
         self,
@@ -63,7 +64,7 @@ class Feed:
         self.is_live = _is_live(self._container)
         patience_s = _SEGMENTED_PATIENCE_S if source.is_segmented else _PATIENCE_S
         self._backlog = Backlog(patience_s if self.is_live else None)
-        self._clock = Clock()
+        self._clock = SourceClock()
         self._stopped = threading.Event()
         self._reader = ThreadPoolExecutor(1, "feed")
 
@@ -85,7 +86,7 @@ class Feed:
     def frames(
         self, fps: float, encode: Callable[[Picture], bytes] = encode_jpeg
     ) -> Iterator[tuple[float, bytes]]:
-        """The first frame of each 1/fps, upright, as its time and its file. Call it once."""
+        """Yield the first frame of each 1/fps, upright, as its time and file. Call it once."""
         reading = self._reader.submit(self._fill, fps, encode)
         reading.add_done_callback(lambda _: self._backlog.close())
         while (frame := self._backlog.get()) and not self._stopped.is_set():
@@ -117,7 +118,7 @@ class Feed:
         for other in self._container.streams:
             if other is not stream:
                 other.discard = av.stream.Discard.all  # HLS would fetch every rendition.
-        darkroom = FrameConverter(stream, None)
+        converter = FrameConverter(stream, None)
         with explaining("read"):
             for packet in self._container.demux(stream):
                 if self._stopped.is_set():
@@ -127,10 +128,10 @@ class Feed:
                     for frame in packet.decode():
                         time_s = self._clock.time_of(frame.time, time.monotonic())
                         if not frame.is_corrupt:
-                            yield time_s, partial(darkroom.admit(frame), None)
+                            yield time_s, partial(converter.defer(frame), None)
 
     def _reconnect(self, cause: str) -> bool:
-        """A camera that restarts looks like one that has ended, so both are waited for."""
+        """Wait for a lost source. A camera that restarts looks like one that has ended."""
         if self._stopped.is_set():
             return False
         self._container.close()
@@ -152,9 +153,6 @@ def _is_live(container: InputContainer) -> bool:
     return container.duration is None
 
 
-_MAX_BYTES = 64 * 2**20
-
-
 class _Waiting(NamedTuple):
     time_s: float
     file: bytes
@@ -163,7 +161,7 @@ class _Waiting(NamedTuple):
 
 
 class Backlog:
-    """A frame that has waited too long gives way to a newer one, unless it opens a second.
+    """Holds frames for a slow server. Stale ones are dropped, unless they open a second.
 
     Those are what a model remembers, so they are kept through an outage for as long as they fit.
     With no `patience_s`, as for a recording, nothing is dropped and `put` waits for room.
@@ -188,7 +186,7 @@ class Backlog:
             self._changed.notify_all()
 
     def get(self) -> tuple[float, bytes] | None:
-        """None once it is closed and empty."""
+        """Wait for the next frame. It returns None once the backlog is closed and empty."""
         with self._changed:
             self._changed.wait_for(lambda: self._frames or self._closed)
             self._shed()
@@ -216,6 +214,8 @@ class Backlog:
 
 
 class Playback:
+    """Offers a file's frames as a `Feed` offers a camera's."""
+
     is_live = False
 
     def __init__(self, path: Path) -> None:

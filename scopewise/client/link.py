@@ -1,4 +1,4 @@
-"""One WebSocket connection to one server."""
+"""Holds one WebSocket connection to one server."""
 
 import socket
 import sys

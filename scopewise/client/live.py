@@ -1,4 +1,4 @@
-"""A live stream that outlasts its connections."""
+"""Sends a live stream, at one of three paces, and resumes it when a connection is lost."""
 
 import math
 import threading
@@ -30,7 +30,7 @@ class _Sent(NamedTuple):
 
 
 class LiveStream:
-    """The first message is `Ready`, then one comes for each frame, and `Summary` after `end`.
+    """Sends frames, and receives `Ready`, then a reply to each, and `Summary` after `end`.
 
     It keeps each frame until the server has saved it for good. When a connection is lost, the call
     that notices resumes the stream and sends those frames again. No reply is missed or repeated.
@@ -93,7 +93,7 @@ class LiveStream:
             self._end_if_answered()
 
     def receive(self, timeout_s: float | None = None) -> ServerMessage:
-        """The next message, or `TimeoutError`. Resuming may take longer than `timeout_s`."""
+        """Return the next message, or raise `TimeoutError`. Resuming may take longer."""
         while not self._unread:
             if self._over:
                 raise InputError("The stream has ended.")
@@ -111,7 +111,7 @@ class LiveStream:
         self._link.close()
 
     def _connect(self) -> Link:
-        """A refusal at the start is not waited out, since its caller has lost nothing yet."""
+        """Try each server once. A refusal is not waited out, since nothing has been lost yet."""
         for _ in range(len(self._servers) - 1):
             with suppress(LinkError):
                 return Link(self._servers, self._query)
@@ -119,7 +119,7 @@ class LiveStream:
         return Link(self._servers, self._query)
 
     def _stamp(self, time_s: float | None) -> float | None:
-        """A frame that is sent again arrives late, so its arrival can't be its time."""
+        """Give a frame its time here, since one that is sent again arrives late."""
         now = time.monotonic()
         if time_s is None and not self._query.fps:
             if self._last_time:
@@ -153,7 +153,7 @@ class LiveStream:
                 self._end_if_answered()
 
     def _end_if_answered(self) -> None:
-        """Not sooner, because replies that are lost after the end can't be asked for again."""
+        """Send the end after the last reply, since none can be asked for again after it."""
         if self._ending and self._unanswered_seq == self._next_seq:
             self._end_sent = True
             with suppress(LinkError):  # `receive` will notice.
@@ -189,7 +189,7 @@ class LiveStream:
         self._end_if_answered()
 
     def _stored_summary(self) -> Summary:
-        """The stream has ended, and its summary was lost on the way."""
+        """Rebuild the summary of a stream that has ended, when it was lost on the way."""
         result = self._read_exam(self.stream_id).result
         assert result
         shared = result.model_dump(include={"segments", "episodes", "not_assessed"})
@@ -200,7 +200,7 @@ Frames = Iterable[tuple[float, bytes]]
 
 
 def as_they_come(live: LiveStream, frames: Frames) -> Iterator[ServerMessage]:
-    """For a live source. No reply waits for the next frame."""
+    """Send a live source's frames, and yield each reply without waiting for the next frame."""
     for time_s, file in frames:
         yield live.ask(file, time_s)
 

@@ -1,4 +1,4 @@
-"""The client's face: models, exams, reports and streams."""
+"""Defines `Client`, for a server's models, exams, reports and streams."""
 
 import os
 import time
@@ -31,11 +31,11 @@ DEFAULT_SERVER = "http://127.0.0.1:8000"
 _POLL_S = 0.2
 
 Files = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
-"""One video, or one or more stills."""
+"""An upload is one video, or one or more stills."""
 
 
 class Client:
-    """Wherever it takes an exam, it also takes an exam's id."""
+    """Calls one or more servers. Wherever it takes an exam, it also takes an exam's id."""
 
     def __init__(
         self,
@@ -109,7 +109,7 @@ class Client:
     def rerun(
         self, exam: Exam | str, model: str | None = None, options: Options | None = None
     ) -> Exam:
-        """A new exam of the same recording. What is not given stays as it was."""
+        """Start a new exam of the same recording. What is not given stays as it was."""
         body = Rerun(model=model, options=options).model_dump(mode="json", exclude_unset=True)
         return self._http.ask(Exam, "POST", f"{_path(exam)}/reruns", json=body, headers=_once())
 
@@ -117,7 +117,7 @@ class Client:
         return self._http.ask(Exam, "GET", _path(exam))
 
     def exams(self, page_size: int = 50) -> Iterator[Exam]:
-        """The newest first, without their results. Pages are fetched as they are needed."""
+        """Yield the exams, the newest first and without results. Pages are fetched as needed."""
         path: str | None = f"/v1/exams?limit={page_size}"
         while path:
             page = self._http.ask(ExamPage, "GET", path)
@@ -130,7 +130,7 @@ class Client:
         progress: Callable[[float], None] = lambda _: None,
         timeout_s: float | None = None,
     ) -> Exam:
-        """The exam, once it is done or has failed. After a `TimeoutError` it still goes on."""
+        """Return the exam once it is done or has failed. After a `TimeoutError` it goes on."""
         started_at = time.monotonic()
         while not (latest := self.exam(exam)).status.ended:
             if timeout_s is not None and time.monotonic() - started_at >= timeout_s:
@@ -142,12 +142,12 @@ class Client:
     def report(
         self, exam: Exam | str, form: str = ReportFormat.HTML, *, patient: str | None = None
     ) -> bytes:
-        """`patient` is the id of the Patient that a FHIR report is about."""
+        """Download a report. `patient` is the id of the Patient that a FHIR report is about."""
         query = {"format": str(form)} | ({"patient": patient} if patient else {})
         return self._http.request("GET", f"{_path(exam)}/report", params=query)
 
     def picture(self, url: str) -> bytes:
-        """The PNG file at the `url` of one of a result's `images`."""
+        """Download the PNG file at the `url` of one of a result's `images`."""
         return self._http.request("GET", url)
 
     def delete(self, exam: Exam | str) -> None:
@@ -155,12 +155,13 @@ class Client:
         self._http.request("DELETE", _path(exam))
 
     def address_of(self, path: str) -> str:
-        """For showing, so without any password that the server's address has."""
+        """Return a path's URL for showing, without any password that the server's address has."""
         return self._servers.address_of(path, with_password=False)
 
     @contextmanager
     def stream(self, query: StreamQuery) -> Iterator[LiveStream]:
-        """A stream that is left without `finish` or `end` can be resumed by its id."""
+        """Open a live stream. One that is left without `finish` or `end` can be resumed by its
+        id."""
         with closing(LiveStream(self._servers, query, self._patience_s, self.exam)) as live:
             yield live
 

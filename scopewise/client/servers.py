@@ -1,4 +1,4 @@
-"""The addresses that a client may try, and how long it goes on trying."""
+"""Repeats HTTP requests through an outage, over the addresses that a client may try."""
 
 import random
 import time
@@ -26,7 +26,7 @@ class RefusedError(InputError):
 
 
 class Servers:
-    """Servers that share one Redis and one storage, so that any can stand in for another."""
+    """Lists servers that share one Redis and one storage, so that any can replace another."""
 
     def __init__(self, addresses: str | Sequence[str], api_key: str | None) -> None:
         listed = addresses.split(",") if isinstance(addresses, str) else addresses
@@ -54,7 +54,7 @@ class Servers:
 
 
 class Retries:
-    """One run of failures. A server that never answered is more likely mistyped than restarting."""
+    """Paces one run of failures. A server that never answered is taken to be mistyped."""
 
     def __init__(self, servers: Servers, patience_s: float) -> None:
         self._servers = servers
@@ -79,7 +79,7 @@ def detail_of(status: int, body: bytes | bytearray) -> str:
 
 
 def _parse_url(server: str) -> httpx.URL:
-    """A `ws://` address names the same server as its `http://` twin."""
+    """Parse an address. A `ws://` one names the same server as its `http://` twin."""
     advice = "The server's address must be a URL such as http://127.0.0.1:8000."
     try:
         url = httpx.URL(server)

@@ -1,4 +1,4 @@
-"""A camera or a network stream, as FFmpeg opens it. Only a client ever opens one.
+"""Opens a camera or a network stream with FFmpeg. Only a client ever opens one.
 
 An address may hold a password, and FFmpeg's errors quote it, so no message repeats either.
 """
@@ -26,7 +26,7 @@ _RTSP = {
 _HLS = {"protocol_whitelist": "http,https,tcp,tls,crypto", "live_start_index": "-1"}
 _NETWORK = {"rtsp": _RTSP, "rtsps": _RTSP, "http": _HLS, "https": _HLS}
 _PROBE = {"analyzeduration": "500000"}
-"""In microseconds. What is read while probing is late, and FFmpeg's default is five seconds."""
+"""Probing takes this many microseconds. FFmpeg's five seconds would make frames late."""
 _SILENCE_S, _SEGMENTED_SILENCE_S = 10, 20
 _ADVICE = {
     av.error.HTTPUnauthorizedError: "Check the user and the password in its address.",
@@ -42,7 +42,7 @@ class Source:
     def __init__(
         self, address: str, device_format: str | None = None, options: Mapping[str, str] = {}
     ) -> None:
-        """`device_format` names an input device of FFmpeg's. `options` go to FFmpeg as they are."""
+        """Describe a source. `device_format` and `options` go to FFmpeg as they are."""
         self._address, self._format, self._options = address, device_format, dict(options)
         self.is_segmented = False
         """Its frames come seconds' worth at a time."""
@@ -65,7 +65,7 @@ class Source:
 
     @staticmethod
     def recognises(address: str) -> bool:
-        """A URL, a device's path, or a camera's number that is no file's name."""
+        """Tell whether this is a URL, a device's path, or a camera's number that names no file."""
         if _SCHEME.match(address):
             return True
         return Path(address).is_char_device() or (
@@ -103,6 +103,6 @@ def explaining(what: str) -> Iterator[None]:
 
 
 def _tls(scheme: str) -> dict[str, str]:
-    """FFmpeg checks no certificate unless it is told to."""
+    """Return the options for TLS, since FFmpeg checks no certificate unless it is told to."""
     authorities = os.environ.get("SSL_CERT_FILE") or certifi.where()
     return {"tls_verify": "1", "ca_file": authorities} if scheme.endswith("s") else {}

@@ -50,7 +50,7 @@ def test_surgery_gives_the_latest_review_of_a_recording_with_its_gaps(clinic, ex
 
     dataset, left_out = exported("surgery")
 
-    phases = [shot.phase for shot in dataset.cases[0].shots]
+    phases = [annotation.phase for annotation in dataset.cases[0].annotations]
     assert phases[:7] == ["Preparation"] * 2 + [""] * 3 + ["ClippingCutting"] * 2
     assert set(phases[7:]) == {""}
     assert left_out == {"a later review of the same recording counts": 1}
@@ -64,7 +64,11 @@ def test_colonoscopy_gives_the_frames_with_a_polyp(clinic, exported, videos):
 
     [case] = exported("colonoscopy", fps=5)[0].cases
 
-    assert [step for step, shot in enumerate(case.shots) if shot.lesion] == [2, 3, 4]
+    assert [step for step, annotation in enumerate(case.annotations) if annotation.lesion] == [
+        2,
+        3,
+        4,
+    ]
 
 
 def test_colposcopy_gives_hours_as_they_lie_in_the_picture(clinic, exported, videos):
@@ -80,7 +84,7 @@ def test_colposcopy_gives_hours_as_they_lie_in_the_picture(clinic, exported, vid
 
     assert set(photographed["result"]["biopsy_hours"]) == {3, 11}
     assert (pictures.hours, video.hours) == ({4, 12}, set())
-    assert [shot.stage for shot in pictures.shots] == [Stage.IODINE, Stage.ACETIC]
+    assert [annotation.stage for annotation in pictures.annotations] == [Stage.IODINE, Stage.ACETIC]
     assert video.stage_times_s == {k["stage"]: k["time_s"] for k in filmed["result"]["keyframes"]}
     with Path("colposcopy/labels.csv").open() as sheet:
         patients = {row["patient"] for row in csv.DictReader(sheet)}
@@ -96,7 +100,10 @@ def test_mammography_gives_pairs_and_only_to_their_own_key(clinic, exported, sco
     dataset, left_out = exported("mammography")
 
     [case] = dataset.cases
-    assert [(shot.side, shot.lesion) for shot in case.shots] == [("left", False), ("right", True)]
+    assert [(annotation.side, annotation.lesion) for annotation in case.annotations] == [
+        ("left", False),
+        ("right", True),
+    ]
     assert [file.read_bytes() for file in case.files] == [left, right]
     assert left_out == {"one breast, where training needs both": 1}
     command = ("dataset", "mammography", "--server", clinic.url, "--out")

@@ -3,10 +3,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from scopewise_media.mammograms import frame_mammogram
 from scopewise_media.phantoms import MammographyPhantom, phantom
 from scopewise_media.recording import open_recording
 from scopewise_media.stills import encode_png, read_still
+from scopewise_media.tasks.mammography import crop_mammogram
 from scopewise_schemas.base import Side, Task
 
 
@@ -50,5 +50,5 @@ def test_sample_writes_both_mammograms_and_frames_crops_one(scopewise):
     assert printed == patient.truth() | {"files": files}
     for side in Side:
         assert np.array_equal(read_still(Path(files[side])), patient.picture_of(side))
-    framed = frame_mammogram(patient.picture_of(Side.RIGHT), 0)
+    framed = crop_mammogram(patient.picture_of(Side.RIGHT), 0)
     assert np.array_equal(read_still(Path("frames/000000.png")), framed.picture)

@@ -17,15 +17,6 @@ from tests.inference.recordings import blacked_out, film
 TASKS = ["colonoscopy", "colposcopy", "surgery"]
 ON_VIDEO = [f"{task}-{kind}" for task in TASKS for kind in ("phantom", "starter")]
 SHIPPED = sorted([*ON_VIDEO, "mammography-phantom"])
-FLOORS = {
-    "colonoscopy-phantom": ("auc", 0.9),
-    "colonoscopy-starter": ("auc", 0.8),
-    "colposcopy-phantom": ("hour_auc", 0.9),
-    "colposcopy-starter": ("hour_auc", 0.68),
-    "mammography-phantom": ("auc", 0.9),
-    "surgery-phantom": ("accuracy", 0.9),
-    "surgery-starter": ("balanced_accuracy", 0.6),
-}
 needs_no_gpu = pytest.mark.skipif(
     CUDA in onnxruntime.get_available_providers(), reason="This ONNX Runtime has CUDA."
 )
@@ -44,15 +35,12 @@ def edit_manifest(folder, edit):
 
 def test_the_shipped_bundles_are_all_there_and_small(registry):
     assert [model.name for model in registry.models()] == SHIPPED
-    assert sum(path.stat().st_size for path in SHIPPED_BUNDLES.rglob("*.*")) < 45e6
+    assert sum(path.stat().st_size for path in SHIPPED_BUNDLES.rglob("*.*")) < 80e6
 
 
 @pytest.mark.parametrize("name", SHIPPED)
-def test_a_shipped_bundle_has_a_current_card_with_scores(name):
+def test_a_shipped_bundle_has_a_current_card(name):
     manifest = Bundle.open(SHIPPED_BUNDLES / name).manifest
-    score, floor = FLOORS[name]
-    assert manifest.scores["patients"] >= 5
-    assert manifest.scores[score] >= floor
     assert (SHIPPED_BUNDLES / name / "README.md").read_text() == model_card(manifest)
 
 

@@ -4,9 +4,9 @@ from scipy.special import logit
 from sklearn.metrics import roc_auc_score
 
 from scopewise_media.frame import resize
-from scopewise_media.mammograms import frame_mammogram
 from scopewise_media.phantoms import MammographyPhantom, SurgeryPhantom
 from scopewise_media.stills import encode_png
+from scopewise_media.tasks.mammography import crop_mammogram
 from scopewise_schemas.base import Side, Task
 from scopewise_schemas.errors import InputError
 from tests.inference.recordings import film, pictures
@@ -86,7 +86,7 @@ def test_only_the_mass_is_redrawn_in_grey_and_as_uploaded(examine, side):
         dict(zip(Side, pictures(analysis, kind), strict=True))
         for kind in ("observed", "benign_counterfactual")
     )
-    frame = frame_mammogram(patient.picture_of(side), 0)
+    frame = crop_mammogram(patient.picture_of(side), 0)
     mass = frame.box.crop(patient.lesion_mask(side))
     healthy = frame.box.crop(MammographyPhantom(patient.seed, healthy=True).picture_of(side))
     (other,) = set(Side) - {side}
@@ -133,7 +133,7 @@ def test_a_large_mammogram_is_redrawn_at_its_own_size(examine, as_dicom):
     )
 
     assert scores(analysis)[Side.RIGHT] > 0.5
-    assert len(benign) == pytest.approx(5 * len(frame_mammogram(RIGHT, 0).picture), rel=0.03)
+    assert len(benign) == pytest.approx(5 * len(crop_mammogram(RIGHT, 0).picture), rel=0.03)
     assert (observed.astype(int) - benign).max() > 50
 
 

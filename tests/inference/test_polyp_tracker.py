@@ -5,9 +5,11 @@ from scopewise import SHIPPED_BUNDLES
 from scopewise_inference.ood import UNFAMILIAR_FRAME, OodDetector, Subspace
 from scopewise_inference.registry import open_analyser
 from scopewise_inference.runtime import Runtime
-from scopewise_inference.tasks.colonoscopy.live import PolypTracker, join_episodes, replay
+from scopewise_inference.tasks import live_task
+from scopewise_inference.tasks.colonoscopy.live import PolypTracker, replay
 from scopewise_media.phantoms import ColonoscopyPhantom
 from scopewise_media.recording import open_recording
+from scopewise_schemas.base import Task
 from scopewise_schemas.options import Options
 from scopewise_schemas.results import FrameScore
 from tests.inference.recordings import film
@@ -54,6 +56,6 @@ def test_an_unfamiliar_frame_is_flagged(analyser, monkeypatch):
 def test_an_episode_runs_across_skipped_frames_but_not_across_a_hole(analyser):
     answers = [(time_s, FrameScore(time_s=time_s, score=1)) for time_s in (0, 1, 9)]
 
-    episodes = join_episodes(analyser.model, 5, answers)["episodes"]
+    episodes = live_task(Task.COLONOSCOPY).join(analyser.model, 5, answers)["episodes"]
 
     assert [(one.start_s, one.end_s) for one in episodes] == [(0, 1.2), (9, 9.2)]

@@ -1,4 +1,4 @@
-"""A graph in the form that a CPU runs fastest. Bundles store one that any device reads."""
+"""Rewrites a stored graph, which any device reads, into the form that a CPU runs fastest."""
 
 from functools import cache
 
@@ -16,12 +16,12 @@ product (uint8[8, 64] left, int8[64, 16] right) => (int32[8, 16] sums) {
 }
 """
 _LINEAR_FROM = 20.0
-"""Where torch's Softplus gives way to its input."""
+"""From here up, torch's Softplus returns its input."""
 
 
 @cache
 def products_overflow() -> bool:
-    """An x86 CPU without VNNI adds pairs of int8 products in 16 bits, which is too few."""
+    """Tell whether this CPU adds pairs of int8 products in 16 bits, as x86 does without VNNI."""
     graph = onnx.parser.parse_model(_PRODUCT).SerializeToString()
     session = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"])
     largest = {"left": np.full((8, 64), 255, np.uint8), "right": np.full((64, 16), 127, np.int8)}
@@ -29,7 +29,7 @@ def products_overflow() -> bool:
 
 
 def for_cpu(content: bytes, *, int8: bool) -> bytes:
-    """Without `int8`, it differs from the stored graph only by rounding."""
+    """Return a graph's fast form. Without `int8`, it differs from the stored one by rounding."""
     editor = GraphEditor(model := onnx.load_model_from_string(content))
     _fuse_attention(editor)
     _spell_out_softplus(editor)
@@ -40,7 +40,7 @@ def for_cpu(content: bytes, *, int8: bool) -> bytes:
 
 
 def _fuse_attention(editor: GraphEditor) -> None:
-    """The runtime's own operator needs no transposes, and keeps its scores in the cache."""
+    """Use the runtime's attention, which needs no transposes and keeps its scores in the cache."""
     heads = Op("Transpose", Op("Reshape", "packed", "layout"), perm=[2, 0, 3, 1, 4])
     query, key, value = (
         Op("Squeeze", Op("Slice", heads, [part], [part + 1], [0]), [0]) for part in range(3)
@@ -58,7 +58,7 @@ def _fuse_attention(editor: GraphEditor) -> None:
 
 
 def _spell_out_softplus(editor: GraphEditor) -> None:
-    """The runtime's Softplus is not vectorised, and takes five times as long."""
+    """Replace the runtime's Softplus, which is not vectorised and takes five times as long."""
     softplus = Op("Where", Op("Greater", "x", _LINEAR_FROM), "x", Op("Softplus", "x"))
     for output, found in editor.find(softplus):
         capped = editor.add("Min", found["x"], editor.store(np.float32(_LINEAR_FROM)))
@@ -67,7 +67,7 @@ def _spell_out_softplus(editor: GraphEditor) -> None:
 
 
 def _multiply_in_int8(editor: GraphEditor) -> None:
-    """Each product with rounded weights then rounds its other side too, by that side's own range.
+    """Make each product with int8 weights quantise its other side too, by that side's range.
 
     The range is that of the whole input, so a picture's result depends on any batch that it is in.
     """

@@ -1,4 +1,4 @@
-"""Where a piece of work spends its time, and the moments at which it can be paused or stopped."""
+"""Measures where work spends its time, and lets it be paused or stopped between steps."""
 
 import time
 from collections import defaultdict
@@ -14,12 +14,12 @@ Kind = Literal["queue", "decode", "model"]
 @dataclass
 class Profile:
     before_each_step: Callable[[], None] = lambda: None
-    """It may wait, or raise to stop the work."""
+    """This callback may wait, or raise to stop the work."""
     seconds: dict[Kind, float] = field(default_factory=lambda: defaultdict(float))
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        """Covers the steps that this thread takes, or hands to others."""
+        """Measure the steps that this thread takes, or hands to others."""
         token = _current.set(self)
         try:
             yield

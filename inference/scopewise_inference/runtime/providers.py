@@ -20,7 +20,7 @@ from scopewise_schemas.manifest import Graph
 
 Device = Literal["auto", "cpu", "cuda", "tensorrt"]
 Precision = Literal["auto", "fp32"]
-"""With `auto`, a CPU multiplies in int8 where weights are stored so, and TensorRT runs the trunk
+"""With `auto`, a CPU multiplies in int8 where weights are stored so, and TensorRT runs the backbone
 in fp16. The other graphs hold an LSTM's memory or the sine of a step, which fp16 would spoil."""
 Derivation = Callable[[bytes, Graph], tuple[bytes, Graph]]
 
@@ -28,7 +28,7 @@ TENSORRT = "TensorrtExecutionProvider"
 CUDA = "CUDAExecutionProvider"
 CPU = "CPUExecutionProvider"
 PROVIDERS = {"tensorrt": TENSORRT, "cuda": CUDA, "cpu": CPU}
-"""By device, the fastest first."""
+"""This names each device's provider, the fastest first."""
 
 _WORTH_SPREADING_BYTES = 2_000_000
 """A smaller graph is done before more threads would have woken."""
@@ -78,7 +78,7 @@ class Runtime:
             return opened
 
     def open(self, role: str, content: bytes, graph: Graph) -> Session:
-        """A new session, which has run once."""
+        """Return a new session, which has run once."""
         precision = self.precision_of(role, graph)
         providers: list[str | tuple[str, dict[str, str]]] = [self.provider]
         if self.provider == CPU:
@@ -113,7 +113,7 @@ class Runtime:
 
 
 def tensorrt_options(graph: Graph, cache: Path | None, *, fp16: bool = False) -> dict[str, str]:
-    """Profiles cover every shape in service, so no engine is built in mid-operation."""
+    """Return options whose profiles cover every shape, so no engine is built in mid-operation."""
     varying = {name: s for name, s in graph.inputs.items() if s.smallest != s.largest}
     options = {
         f"trt_profile_{key}_shapes": ",".join(
@@ -152,7 +152,7 @@ def _choose_provider(device: Device) -> str:
 
 
 def _load_gpu_libraries() -> None:
-    """NVIDIA's wheels put their libraries where the system's loader doesn't look."""
+    """Load NVIDIA's libraries, which their wheels put where the system's loader doesn't look."""
     onnxruntime.preload_dlls()
     if importlib.util.find_spec("tensorrt_libs"):
         importlib.import_module("tensorrt_libs")

@@ -13,7 +13,8 @@ RUNTIME_DOMAIN = "com.microsoft"
 
 
 class Op:
-    """A pattern. An input is another pattern, a name to bind, a constant, or None for anything."""
+    """Matches one operator. An input is another pattern, a name to bind, a constant, or None for
+    anything."""
 
     def __init__(self, kind: str, *inputs: "Pattern", **attributes: Any) -> None:
         self.kind, self.inputs, self.attributes = kind, inputs, attributes
@@ -31,7 +32,8 @@ class GraphEditor:
         self._makers = {name: node for node in self._graph.node for name in node.output}
 
     def find(self, pattern: Op) -> Iterator[tuple[str, dict[str, str]]]:
-        """Each value that is computed by the pattern, and the values that its names stand for."""
+        """Yield each value that is computed by the pattern, and the values that its names stand
+        for."""
         for value in list(self._makers):
             bound: dict[str, str] = {}
             if self._matches(pattern, value, bound):
@@ -50,7 +52,7 @@ class GraphEditor:
         return tensor.name
 
     def add(self, kind: str, *inputs: str, to: Sequence[str] = (), **attributes: Any) -> str:
-        """A new node, and its first output. Those in `to` are no longer computed as they were."""
+        """Add a node and return its first output. It takes over computing the values in `to`."""
         outputs = to or [self._new_name(kind)]
         domain = "" if onnx.defs.has(kind) else RUNTIME_DOMAIN
         node = helper.make_node(kind, inputs, outputs, domain=domain, **attributes)

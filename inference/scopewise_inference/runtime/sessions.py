@@ -1,4 +1,4 @@
-"""One graph, opened and ready to run."""
+"""Runs one opened graph."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -18,7 +18,7 @@ _ELEMENT_TYPES = {"tensor(float)": np.float32, "tensor(int64)": np.int64}
 
 
 class Session:
-    """Called with its inputs by name, it returns its outputs in order.
+    """Takes a graph's inputs by name, and returns its outputs in order.
 
     `wide` is the same graph on every core. It runs in the other's stead when the cores are idle.
     """
@@ -61,7 +61,7 @@ class Session:
             yield result
 
     def _typed(self, inputs: Inputs) -> Inputs:
-        """Those that the graph takes."""
+        """Keep the inputs that the graph takes, in the types that it takes."""
         return {
             name: np.ascontiguousarray(inputs[name], kind)
             for name, kind in self._types.items()

@@ -1,4 +1,4 @@
-"""One budget of threads for all the models of a process."""
+"""Shares one budget of threads among all the models of a process."""
 
 import os
 import threading
@@ -23,20 +23,21 @@ _is_live = ContextVar("is_live", default=False)
 
 
 def usable_cores() -> int:
-    """What the container's limit and the affinity allow, or OMP_NUM_THREADS if that is less."""
+    """Return what the container's limit and the affinity allow, or OMP_NUM_THREADS if that is
+    less."""
     allowed: int = joblib.cpu_count()
     asked = os.environ.get("OMP_NUM_THREADS", "")
     return min(int(asked) or allowed, allowed) if asked.isdecimal() else allowed
 
 
 def keep_libraries_to_one_thread() -> None:
-    """OpenCV and BLAS would each add threads of their own, for work too small to gain by them."""
+    """Stop OpenCV and BLAS from adding threads, for work too small to gain by them."""
     cv2.setNumThreads(1)
     threadpoolctl.threadpool_limits(1, user_api="blas")
 
 
 class ThreadBudget:
-    """Pictures side by side, a core each, get most done. Only a lone one is spread over all.
+    """Gives each picture one core, which gets most done. Only a lone one is spread over all.
 
     Live frames have threads of their own, so that none waits in line behind a recording.
     """
@@ -63,7 +64,7 @@ class ThreadBudget:
     def ahead(
         self, work: Callable[[Item], Value], items: Iterable[Item]
     ) -> Iterator[tuple[Item, Value]]:
-        """Each item with its result, in order. The next few are worked on meanwhile."""
+        """Yield each item with its result, in order. The next few are worked on meanwhile."""
         if self.count == 1:
             yield from ((item, work(item)) for item in items)
             return
@@ -83,7 +84,7 @@ class ThreadBudget:
 
     @contextmanager
     def all_if_idle(self) -> Iterator[bool]:
-        """Whether the caller may use every core. Recordings give way to a live frame."""
+        """Tell whether the caller may use every core. Recordings give way to a live frame."""
         others = self._in_hand["frames"] - 1 if _is_live.get() else self._in_hand.total()
         is_idle = not others and self._spread.acquire(blocking=False)
         try:

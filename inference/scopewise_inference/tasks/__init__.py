@@ -1,4 +1,4 @@
-"""Each task's analyser and live tracker. The module named after a task defines its `TASK`."""
+"""Collects each task's analyser and tracker, from `TASK` in the module of that name."""
 
 from scopewise_inference.tasks.base import InferenceTask, LiveTask
 from scopewise_schemas.base import Task

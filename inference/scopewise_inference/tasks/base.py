@@ -1,4 +1,4 @@
-"""What a task supplies to be analysed, and to be streamed."""
+"""Defines what a task supplies to be analysed, and to be streamed."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -34,6 +34,16 @@ class Tracker(Protocol):
     def restore(self, state: Any) -> None: ...
 
 
+class Timeline(Protocol):
+    """Joins a stream's answers into stretches of time, as they come."""
+
+    def add(self, time_s: float, answer: Any) -> None:
+        """Take a frame's finding, or the reason why it has none."""
+
+    def finish(self) -> dict[str, Any]:
+        """Return the fields that the stream's summary and its result share."""
+
+
 @dataclass(frozen=True)
 class LiveTask:
     """Describes a task's streams: who answers them, and how they are summed up."""
@@ -47,8 +57,14 @@ class LiveTask:
     """The result lists the findings in this field."""
     listed_without: set[str]
     """These fields of a finding are left out of that list."""
-    join: Callable[[Model, float, Answers], dict[str, Any]]
-    """From answers kept at a rate, this gives the fields that result and summary share."""
+    timeline: Callable[[Model, float], Timeline]
+    """This starts a timeline that keeps so many answers a second."""
+
+    def join(self, model: Model, fps: float, answers: Answers) -> dict[str, Any]:
+        timeline = self.timeline(model, fps)
+        for time_s, answer in answers:
+            timeline.add(time_s, answer)
+        return timeline.finish()
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""A probability for each breast with MedVCR. The other breast is the generator's reference."""
+"""Scores each breast with MedVCR. The other breast is the generator's reference."""
 
 from collections.abc import Iterator, Sequence
 
@@ -13,7 +13,7 @@ from scopewise_inference.reader import FrameReader, FrameSource
 from scopewise_inference.runtime import Floats, Runtime
 from scopewise_inference.tasks.base import InferenceTask
 from scopewise_media.frame import Frame, Mask, Picture, Pixel
-from scopewise_media.mammograms import chest_is_on_the_right, frame_mammogram
+from scopewise_media.tasks.mammography import chest_is_on_the_right, crop_mammogram
 from scopewise_schemas.base import Side
 from scopewise_schemas.errors import InputError
 from scopewise_schemas.manifest import MammographyConfig
@@ -60,7 +60,7 @@ class MammographyAnalyser(MedVCRAnalyser):
     def _judge(
         self, tokens: Floats, reference: Picture, side: Side, options: Options
     ) -> tuple[FrameOutput, float]:
-        """Eq. 12. The noise is keyed by the side, so the order of the files does not matter."""
+        """Apply Eq. 12. The noise is keyed by the side, so the files' order does not matter."""
         regions = whole_picture(self.manifest.preprocessing.grid)
         output = self._read(tokens, regions)
         _, by_frame = self._read_video([output], [0])
@@ -68,7 +68,7 @@ class MammographyAnalyser(MedVCRAnalyser):
         return output, self._probability((by_frame[0] + contrast)[0])
 
     def _redraw(self, picture: Picture, region: Mask, options: Options, stage: int) -> Picture:
-        """The generator knows one orientation, and draws in colour."""
+        """Redraw in the one orientation that the generator knows, and keep the change grey."""
         turned = (_chest_left(picture, picture), _chest_left(region, picture))
         redrawn = _chest_left(super()._redraw(*turned, options, stage), picture)
         change = (redrawn.astype(np.int16) - picture).sum(axis=2, dtype=np.int16) // 3
@@ -76,7 +76,7 @@ class MammographyAnalyser(MedVCRAnalyser):
 
 
 def _sides_of_files(recording: FrameSource, options: Options) -> list[Side]:
-    """A picture's orientation is only a habit of hanging, so the side is never taken from it."""
+    """Return each file's side. A picture's orientation is only a habit, so it is never used."""
     if not recording.is_stills:
         raise InputError("Mammography takes stills, not a video. Send one picture of each breast.")
     if recording.file_count > len(Side):
@@ -104,11 +104,11 @@ def _sides_of_files(recording: FrameSource, options: Options) -> list[Side]:
 
 
 def _usable_frames(reader: FrameReader, sides: Sequence[Side]) -> dict[Side, Frame]:
-    """The left one first. The others are recorded as not assessed."""
+    """Return the usable frames, the left one first, and record the others as not assessed."""
     pictures = dict(reader.source.pictures(1))
     frames = {}
     for position, side in enumerate(sides):
-        frame = frame_mammogram(pictures[position], position) if position in pictures else None
+        frame = crop_mammogram(pictures[position], position) if position in pictures else None
         if frame and not frame.fault:
             frames[side] = frame
         else:
@@ -117,7 +117,7 @@ def _usable_frames(reader: FrameReader, sides: Sequence[Side]) -> dict[Side, Fra
 
 
 def _chest_left(pixels: NDArray[Pixel], mammogram: Picture) -> NDArray[Pixel]:
-    """From the mammogram's orientation to the model's, or back."""
+    """Turn pixels from the mammogram's orientation to the model's, or back."""
     return np.ascontiguousarray(pixels[:, ::-1]) if chest_is_on_the_right(mammogram) else pixels
 
 

@@ -1,8 +1,8 @@
-"""Polyp scores and episodes with MedVCR."""
+"""Finds polyps in colonoscopies with MedVCR."""
 
 from scopewise_inference.tasks.base import InferenceTask, LiveTask
 from scopewise_inference.tasks.colonoscopy.analyser import ColonoscopyAnalyser
-from scopewise_inference.tasks.colonoscopy.live import PolypTracker, join_episodes
+from scopewise_inference.tasks.colonoscopy.live import PolypTimeline, PolypTracker
 from scopewise_schemas.results import ColonoscopyResult
 from scopewise_schemas.streams import PolypReply
 
@@ -15,6 +15,6 @@ TASK = InferenceTask(
         result=ColonoscopyResult,
         listed_as="frames",
         listed_without={"warnings"},
-        join=join_episodes,
+        timeline=PolypTimeline,
     ),
 )

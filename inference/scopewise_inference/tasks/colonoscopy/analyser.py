@@ -1,4 +1,4 @@
-"""Polyp-frame scores and episodes with MedVCR."""
+"""Scores a colonoscopy's frames with MedVCR, and joins the high scores into episodes."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -15,31 +15,31 @@ from scopewise_inference.counterfactual import suspected_region
 from scopewise_inference.medvcr import FrameOutput, MedVCRAnalyser, whole_picture
 from scopewise_inference.reader import LONGEST_HOLD_S, FrameReader, in_clips, middle
 from scopewise_inference.runtime import Floats, Runtime
-from scopewise_media.charts import BLUE, Band, Lane, draw_timeline, spans_of
+from scopewise_media.drawing import BLUE, Band, Lane, draw_timeline, spans_of
 from scopewise_media.frame import Frame, Picture
 from scopewise_schemas.manifest import ColonoscopyConfig
 from scopewise_schemas.options import Options
 from scopewise_schemas.results import ColonoscopyResult, Episode, FrameScore, Result
 
 Clip = list[tuple[Frame, float]]
-"""Frames, each with the time until which it stands."""
+"""A clip lists frames, each with the time until which it stands."""
 
 
 @dataclass
 class Snippet:
-    """One frame, or for a video trunk a clip, whose frames share a score."""
+    """Holds one frame, or for a video backbone a clip, whose frames share a score."""
 
     index: int
     key: Frame
     spans: list[tuple[float, float]]
-    """The start and end of each frame."""
+    """These are the start and end of each frame."""
     reference: Picture
-    """What its counterfactual follows."""
+    """Its counterfactual is drawn to follow this picture."""
     observed: FrameOutput
-    """Of the key frame alone."""
+    """This comes from the key frame alone."""
     embeddings: Floats
     if_benign: float | None = None
-    """The frame head's logit on its counterfactual, once that has been drawn."""
+    """This is the frame head's logit on its counterfactual, once that has been drawn."""
 
 
 class BenignLogits:
@@ -56,7 +56,7 @@ class BenignLogits:
         self._lowest, self._highest = math.inf, -math.inf
 
     def is_due(self, index: int) -> bool:
-        """The first window shows how the logit varies, and a few later ones keep that current."""
+        """Choose the first window, which shows how the logit varies, and a few later snippets."""
         return index < self._window or index % (2 * self._window) == 0
 
     def add(self, logit: float) -> None:
@@ -80,7 +80,7 @@ MAX_ILLUSTRATED = 8
 @dataclass(frozen=True)
 class Scored:
     frame: Frame
-    """The one to show for this time."""
+    """This frame is shown for this time."""
     start_s: float
     end_s: float
     score: float
@@ -117,15 +117,15 @@ class EpisodeFinder:
                 del self._peaks[min(self._peaks, key=lambda number: self._peaks[number].score)]
 
     def peaks(self) -> list[Scored]:
-        """The peak frames of the highest episodes, in order of time."""
+        """Return the peak frames of the highest episodes, in order of time."""
         return [self._peaks[number] for number in sorted(self._peaks)]
 
 
 def sliding_windows(
     snippets: Iterable[Snippet], size: int
 ) -> Iterator[tuple[list[Snippet], slice]]:
-    """Windows that overlap by half, each with the part that it answers for: its middle, and at
-    the recording's ends those too."""
+    """Yield windows that overlap by half, each with the part that it answers for: its middle, and
+    at the recording's ends those too."""
     margin = size // 4
     window: list[Snippet] = []
     first = 0
@@ -139,7 +139,7 @@ def sliding_windows(
 
 
 def smoothed(logits: Floats, times_s: ArrayLike, smoothing_s: float) -> Floats:
-    """A polyp stays in view for longer than a glint does."""
+    """Average logits over time, since a polyp stays in view for longer than a glint does."""
     if not smoothing_s:
         return logits
     weights = np.exp(-0.5 * (np.subtract.outer(times_s, times_s) / smoothing_s) ** 2)
@@ -160,7 +160,7 @@ class ColonoscopyAnalyser(MedVCRAnalyser):
         return draw_timeline(result, lanes, "Polyp score", BLUE, _score_bands(result))
 
     def read_alone(self, frame: Frame, tokens: Floats) -> FrameOutput:
-        """For a live frame. A video trunk gets a clip in which it stands still."""
+        """Read a live frame. A video backbone gets a clip in which it stands still."""
         observed = self._read(tokens, self._regions)
         if self.manifest.preprocessing.clip == 1:
             return observed
@@ -172,7 +172,7 @@ class ColonoscopyAnalyser(MedVCRAnalyser):
     def window_scores(
         self, embeddings: ArrayLike, contrasts: ArrayLike, places: list[int], times_s: list[float]
     ) -> list[float]:
-        """Eq. 12 for each snippet of one window, smoothed and calibrated."""
+        """Apply Eq. 12 to each snippet of one window, then smooth and calibrate the scores."""
         window = np.array([embeddings], np.float32)
         video_logits = self._video(embeddings=window, positions=np.array([places]))[1][0, :, 0]
         logits = video_logits + np.array(contrasts, np.float32)
@@ -217,7 +217,7 @@ class ColonoscopyAnalyser(MedVCRAnalyser):
             previous = key
 
     def _read_snippet(self, clip: Clip) -> tuple[Floats, FrameOutput, Floats]:
-        """The key frame's tokens and reading, and the embeddings of the whole."""
+        """Return the key frame's tokens and output, and the embeddings of the whole."""
         frames = [frame for frame, _ in clip]
         tokens = self.encode(middle(frames).picture)
         whole = observed = self._read(tokens, self._regions)
@@ -248,7 +248,7 @@ class ColonoscopyAnalyser(MedVCRAnalyser):
         return self.window_scores(embeddings, contrasts, list(range(len(window))), times_s)
 
     def _undecided(self, window: list[Snippet], part: slice, benign: BenignLogits) -> list[Snippet]:
-        """Those that one of the counterfactuals so far would put across the threshold."""
+        """Return the snippets that a counterfactual so far would put across the threshold."""
         highest, lowest = (self._scores(window, logit)[part] for logit in benign.extremes)
         ranges = zip(window[part], lowest, highest, strict=True)
         return [snippet for snippet, low, high in ranges if low < self.config.threshold <= high]
@@ -264,7 +264,7 @@ class ColonoscopyAnalyser(MedVCRAnalyser):
 
 
 def _score_bands(result: ColonoscopyResult) -> list[Band]:
-    """A score stands until the next frame, scored or not, unless there is a hole before that."""
+    """Give each score the time until the next frame, scored or not, unless a gap comes first."""
     times_s = [frame.time_s for frame in result.frames]
     starts_s = sorted([*times_s, *(gap.start_s for gap in result.not_assessed)])
     holds_s = {before: after - before for before, after in pairwise(starts_s)}

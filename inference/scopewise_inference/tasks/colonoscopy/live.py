@@ -1,4 +1,4 @@
-"""Polyp scores for a live colonoscopy, from past frames only.
+"""Scores a live colonoscopy from past frames only.
 
 A frame is scored as the last of a window that holds the first frame of each recent second. As in
 surgery, no other frame leaves a trace. So a score depends neither on the camera's rate nor on what
@@ -7,7 +7,6 @@ a busy server has skipped, and a counterfactual is drawn only once a second.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -21,7 +20,6 @@ from scopewise_inference.reader import (
     second_of,
 )
 from scopewise_inference.runtime.profiling import step
-from scopewise_inference.tasks.base import Answers
 from scopewise_inference.tasks.colonoscopy.analyser import (
     ColonoscopyAnalyser,
     EpisodeFinder,
@@ -38,19 +36,19 @@ from scopewise_schemas.streams import LiveScore
 class FrameFeatures:
     time_s: float
     embedding: bytes
-    """As little-endian float32."""
+    """It is stored as little-endian float32."""
     contrast: float
-    """What Eq. 12 adds to this frame's logit."""
+    """Eq. 12 adds this to the frame's logit."""
 
 
 @dataclass(frozen=True)
 class PolypTrackerState:
-    """All that a tracker remembers. It holds no picture, and doesn't grow."""
+    """Holds all that a tracker remembers. It holds no picture, and doesn't grow."""
 
     second: int
     glimpses: list[FrameFeatures]
     if_benign: float | None
-    """The frame head's logit on a benign counterfactual that follows the last glimpse."""
+    """This is the frame head's logit on a counterfactual that follows the last frame kept."""
     framing: CropState | None
 
 
@@ -98,13 +96,13 @@ class PolypTracker:
         return LiveScore(time_s=frame.time_s, score=score, warnings=warnings)
 
     def state(self) -> PolypTrackerState:
-        return replace(self._state, framing=self._cropper.framing)
+        return replace(self._state, framing=self._cropper.state)
 
     def restore(self, state: PolypTrackerState) -> None:
         self._state, self._cropper = state, FovCropper(state.framing)
 
     def _window(self, latest: FrameFeatures) -> list[FrameFeatures]:
-        """It spans no more time than the windows that the model was trained on."""
+        """Return the frames to score together. They span no longer than a window in training."""
         size = self._analyser.config.window
         first = self._place(latest) - size + 1
         return [one for one in (*self._state.glimpses, latest) if self._place(one) >= first][-size:]
@@ -116,7 +114,7 @@ class PolypTracker:
 def replay(
     analyser: ColonoscopyAnalyser, source: FrameSource, options: Options
 ) -> Iterator[LiveScore | str]:
-    """What a stream of a recording's sampled frames would be answered, frame by frame."""
+    """Yield the answers that a stream of a recording's sampled frames would get."""
     tracker = PolypTracker(analyser, options)
     for time_s, picture in source.pictures(analyser.manifest.fps):
         yield tracker.feed(picture, time_s)
@@ -127,18 +125,39 @@ _NOTHING_SHOWN = Frame(0, np.zeros((1, 1, 3), np.uint8), Box(0, 0, 1, 1))
 _NO_HEATMAP = np.zeros((1, 1), np.float32)
 
 
-def join_episodes(model: Model, fps: float, answers: Answers) -> dict[str, Any]:
-    """Join a stream's scores into episodes, as an upload's are. Each stands until the next."""
-    assert model.threshold is not None
-    finder, unassessed = EpisodeFinder(model.threshold), UnassessedTime()
-    for (start_s, answer), (end_s, _) in pairwise(chain(answers, [(None, None)])):
-        assert start_s is not None
-        if end_s is None:
-            end_s = end_of_step(start_s, fps)
-        elif end_s - start_s > LONGEST_HOLD_S:
-            end_s = round(start_s + 1 / fps, 9)
-        if isinstance(answer, FrameScore):
-            finder.add(Scored(_NOTHING_SHOWN, start_s, end_s, answer.score, _NO_HEATMAP))
+class PolypTimeline:
+    """Joins a stream's scores into episodes, as an upload's are.
+
+    The first answer of each 1/fps stands until the next, so it counts only when that comes.
+    """
+
+    def __init__(self, model: Model, fps: float) -> None:
+        assert model.threshold is not None
+        self._finder, self._unassessed = EpisodeFinder(model.threshold), UnassessedTime()
+        self._fps = fps
+        self._held: tuple[float, FrameScore | str] | None = None
+
+    def add(self, time_s: float, answer: FrameScore | str) -> None:
+        if self._held is None or self._slot(time_s) != self._slot(self._held[0]):
+            self._count_held(time_s)
+            self._held = time_s, answer
+
+    def finish(self) -> dict[str, Any]:
+        if self._held:
+            self._count_held(end_of_step(self._held[0], self._fps))
+        return {"episodes": self._finder.episodes, "not_assessed": self._unassessed.stretches}
+
+    def _slot(self, time_s: float) -> tuple[int, int]:
+        """Number a time's slot. A second starts a new one, as its first frame is always kept."""
+        return second_of(time_s), second_of(time_s * self._fps)
+
+    def _count_held(self, end_s: float) -> None:
+        if self._held is None:
+            return
+        (start_s, answer), self._held = self._held, None
+        if end_s - start_s > LONGEST_HOLD_S:
+            end_s = round(start_s + 1 / self._fps, 9)
+        if isinstance(answer, str):
+            self._unassessed.add(start_s, end_s, answer)
         else:
-            unassessed.add(start_s, end_s, str(answer))
-    return {"episodes": finder.episodes, "not_assessed": unassessed.stretches}
+            self._finder.add(Scored(_NOTHING_SHOWN, start_s, end_s, answer.score, _NO_HEATMAP))

@@ -1,4 +1,4 @@
-"""Biopsy clock positions with MedVCR."""
+"""Finds biopsy clock positions in colposcopies with MedVCR."""
 
 from scopewise_inference.tasks.base import InferenceTask
 from scopewise_inference.tasks.colposcopy.analyser import ColposcopyAnalyser

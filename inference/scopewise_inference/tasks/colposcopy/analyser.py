@@ -1,4 +1,4 @@
-"""Biopsy clock positions with MedVCR."""
+"""Finds biopsy clock positions in colposcopies with MedVCR."""
 
 from collections.abc import Collection, Mapping, Sequence
 from itertools import takewhile
@@ -19,8 +19,7 @@ from scopewise_inference.tasks.colposcopy.keyframes import (
     stage_stills,
     stage_video,
 )
-from scopewise_media.clock import DEGREES_PER_HOUR, HOURS, Dial
-from scopewise_media.drawing import draw_clock
+from scopewise_media.clock import DEGREES_PER_HOUR, HOURS, Dial, draw_clock
 from scopewise_media.frame import Frame, Mask, Picture
 from scopewise_media.retouching import with_shadows_of
 from scopewise_schemas.base import Stage
@@ -29,7 +28,7 @@ from scopewise_schemas.options import Options
 from scopewise_schemas.results import ColposcopyResult, HourScore, Keyframe, Notice
 
 TELLING_STAGES = (Stage.ACETIC, Stage.IODINE)
-"""The stages in which lesions show. The later one is judged, against the earlier one."""
+"""Lesions show in these stages. The later one is judged, against the earlier one."""
 STAGE_INDEX = {stage: index for index, stage in enumerate(Stage)}
 CENTRE_UNUSED = Notice(
     code="centre_unused",
@@ -124,7 +123,7 @@ class ColposcopyAnalyser(MedVCRAnalyser):
         telling: list[StageView],
         options: Options,
     ) -> list[float]:
-        """Eq. 12, for hours 1 to 12 as the examiner counts them."""
+        """Apply Eq. 12 to hours 1 to 12, as the examiner counts them."""
         reference, stage = telling[0].frame.picture, STAGE_INDEX[telling[-1].stage]
         contrast = self._contrast(
             prediction.output, reference, prediction.regions, options, stage=stage
@@ -139,7 +138,7 @@ class ColposcopyAnalyser(MedVCRAnalyser):
         views: Mapping[Stage, StageView],
         options: Options,
     ) -> Floats:
-        """The video's logits, from the keyframes and other good views."""
+        """Return the video's logits, from the keyframes and other good views."""
         key = telling[-1]
         context = [(stage, view.frame) for stage, view in views.items() if view is not key]
         context += [(view.stage, frame) for view in reversed(telling) for frame in view.others]
@@ -154,24 +153,24 @@ class ColposcopyAnalyser(MedVCRAnalyser):
         )[0]
 
     def _read_clips(self, prediction: SectorPrediction, reader: FrameReader) -> Floats:
-        """The video's logits, from a second pass over the whole recording."""
+        """Return the video's logits, from a second pass over the whole recording."""
         usable = (frame for frame in reader.source.frames(self.manifest.fps) if not frame.fault)
         length, most = self.manifest.preprocessing.clip, self.config.context
         clips = overlapping_clips(usable, reader.usable_frames, length, most)
-        outputs_ = [self._read_clip(clip, prediction.regions) for clip in clips]
-        return self._read_video(outputs_, list(range(len(outputs_))))[0]
+        outputs = [self._read_clip(clip, prediction.regions) for clip in clips]
+        return self._read_video(outputs, list(range(len(outputs))))[0]
 
     def _region(
         self, frame: Frame, prediction: SectorPrediction, probabilities: list[float]
     ) -> Mask:
-        """The evidence that lies in suspicious hours."""
+        """Return the part of the heatmap's region that lies in suspicious hours."""
         height, width = frame.picture.shape[:2]
         suspicious = np.arange(1, HOURS + 1)[np.array(probabilities) >= self.config.threshold]
         in_hours = np.isin(prediction.dial.hour_map(width, height), suspicious)
         return suspected_region(prediction.output.heatmap, width, height) & in_hours
 
     def _redraw(self, picture: Picture, region: Mask, options: Options, stage: int) -> Picture:
-        """A lesion is paler than benign tissue in either stage. The os, blood and shadows stay."""
+        """Redraw a lesion, which is paler than benign tissue. The os, blood and shadows stay."""
         return with_shadows_of(picture, super()._redraw(picture, region, options, stage))
 
     def _centre_source(self, options: Options) -> Literal["given", "found", "picture"]:
@@ -210,7 +209,8 @@ SUBSAMPLES = 8
 
 
 def sector_weights(dial: Dial, aspect: float, grid: int) -> Floats:
-    """Hours × cells: each cell's share of each hour's sector. `aspect` is width over height."""
+    """Return each cell's share of each hour's sector, as hours × cells. `aspect` is width over
+    height."""
     side = grid * SUBSAMPLES
     hours = dial.hour_map(side, side, pixel_aspect=aspect)
     inside = hours == np.arange(1, HOURS + 1)[:, None, None]
@@ -223,7 +223,7 @@ def sector_weights(dial: Dial, aspect: float, grid: int) -> Floats:
 
 
 def upright(dial: Dial) -> tuple[Dial, list[int]]:
-    """A clockwise dial with the same sectors and 12 nearest the top, as a model is trained.
+    """Return a clockwise dial with the same sectors and 12 nearest the top, as in training.
 
     Also gives, for hours 1 to 12 of `dial`, the index of that sector on the new one.
     """
@@ -234,7 +234,7 @@ def upright(dial: Dial) -> tuple[Dial, list[int]]:
 
 
 def biopsy_hours(probabilities: Sequence[float], threshold: float) -> list[int]:
-    """The peak hour of each separate suspicious area, the most suspicious first."""
+    """Return the peak hour of each separate suspicious area, the most suspicious first."""
     # Ties go to the earlier hour, so that a plateau has one peak.
     ring = np.asarray(probabilities, np.float64) - 1e-9 * np.arange(HOURS)
     peaks = np.flatnonzero((ring > np.roll(ring, 1)) & (ring > np.roll(ring, -1)))
@@ -248,7 +248,7 @@ def biopsy_hours(probabilities: Sequence[float], threshold: float) -> list[int]:
 
 
 def prominence(ring: list[float], peak: int) -> float:
-    """The least descent from a peak to higher ground. SciPy's would add a second to every start."""
+    """Return a peak's least descent to higher ground. SciPy's takes a second to import."""
     height, onward = ring[peak], ring[peak + 1 :] + ring[:peak]
     ways = (takewhile(lambda level: level <= height, way) for way in (onward, onward[::-1]))
     return height - max(map(min, ways))

@@ -27,13 +27,13 @@ class StageView:
     frame: Frame
     source: Literal["given", "found"]
     others: list[Frame]
-    """Up to three other good views of the stage, best first, shrunk to at most 1280 pixels."""
+    """These are up to three other good views, best first, shrunk to at most 1280 pixels."""
 
 
 @dataclass(frozen=True)
 class Keyframes:
     views: dict[Stage, StageView]
-    """In the order of the stages."""
+    """They come in the order of the stages."""
     warnings: list[Notice]
 
 
@@ -119,7 +119,7 @@ def _guess_stills(views: Iterable[View]) -> Keyframes:
 
 
 class _RequestedKeyframe:
-    """A time that the user gave for a stage, and the usable views near it."""
+    """Holds a time that the user gave for a stage, and the usable views near it."""
 
     def __init__(self, stage: Stage, time_s: float) -> None:
         self.stage = stage
@@ -169,7 +169,7 @@ def _check_times(given: Mapping[Stage, float], last_s: float, last_lasts_s: floa
 
 
 def _unclaimed(scenes: Iterable[Scene], granted: Mapping[Stage, StageView]) -> list[Scene]:
-    """A scene in which the user placed one stage can't be found to be another."""
+    """Leave out the scenes in which the user placed a stage, since they can't be another."""
     times_s = [view.frame.time_s for view in granted.values()]
     return [s for s in scenes if not any(s.start_s <= time_s <= s.end_s for time_s in times_s)]
 

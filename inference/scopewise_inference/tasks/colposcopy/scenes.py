@@ -11,7 +11,7 @@ from scopewise_schemas.base import Stage
 _STEADY_CHANGE = 0.04
 _STEADY_FOR_S = 0.7
 _WHITENING = 0.015
-"""The least change of whiteness that is put down to a reagent."""
+"""A change of whiteness from this size up is put down to a reagent."""
 _APPLICATION_VIEWS = 2
 """Swabbing puts at least this many fleeting views between two steady ones. A cut puts none."""
 _MAX_SCENES = 8
@@ -19,7 +19,7 @@ _FEWEST_FALLBACK_FRAMES = 8
 
 
 class Scene:
-    """Views of the cervix in one state."""
+    """Holds views of the cervix in one state."""
 
     def __init__(self, view: View) -> None:
         self.appearance = view.features.appearance
@@ -37,7 +37,7 @@ class Scene:
 
 
 class SceneList:
-    """The scenes of an exam, in order. Past a handful, the briefest is dropped."""
+    """Holds the scenes of an exam, in order. Past a handful, the briefest is dropped."""
 
     def __init__(self) -> None:
         self.scenes: list[Scene] = []
@@ -87,7 +87,7 @@ class VideoScenes:
         self._skipped = features
 
     def finish(self) -> dict[Stage, list[Scene]]:
-        """Each stage's scenes. Unsteady views stand in where a stage has no steady one."""
+        """Return each stage's scenes. Unsteady views are used where a stage has no steady one."""
         self._close_run()
         stages = self._scenes.stages()
         stages[Stage.IODINE] = stages[Stage.IODINE] or self._fallback_scenes(Appearance.IODINE)
@@ -116,7 +116,7 @@ class VideoScenes:
             self._unsteady_frames[run.appearance] += run.frames
 
     def _fallback_scenes(self, appearance: Appearance) -> list[Scene]:
-        """The unsteady views of one look, unless they are a glimpse in a steady video."""
+        """Return the unsteady views of one appearance, unless a steady video has only a few."""
         if self._scenes.scenes and self._unsteady_frames[appearance] < _FEWEST_FALLBACK_FRAMES:
             return []
         return [Scene(view) for view in self._unsteady[appearance].views]

@@ -1,4 +1,4 @@
-"""What one picture of the cervix says about the exam's stage, and which pictures are best."""
+"""Measures what a picture of the cervix says about its stage, and keeps the best ones."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -34,7 +34,7 @@ class Appearance(Enum):
 
 @dataclass(frozen=True)
 class StageFeatures:
-    """A thumbnail, and the cues in it."""
+    """Holds a thumbnail, and measures the cues to its stage."""
 
     thumbnail: Picture
 
@@ -53,7 +53,7 @@ class StageFeatures:
 
     @cached_property
     def stained_share(self) -> float:
-        """The share of the middle that has one of Lugol's colours.
+        """Return the share of the middle that has one of Lugol's colours.
 
         Pink tissue and blood have about as much blue as green, and iodine absorbs the blue.
         """
@@ -70,18 +70,18 @@ class StageFeatures:
 
     @cached_property
     def whiteness(self) -> float:
-        """Green as a share of red: acetic acid raises it, and exposure leaves it alone."""
+        """Return green as a share of red: acetic acid raises it, and exposure leaves it alone."""
         red, green, _ = self._colours.T
         # Shadows, glints, cotton and steel say nothing about the epithelium.
         is_tissue = (red > 40) & (green < 0.92 * red)
         return float(np.mean(green[is_tissue] / red[is_tissue])) if is_tissue.any() else 0
 
     def change_from(self, other: "StageFeatures") -> float:
-        """How far two pictures differ, as a share of their brightness."""
+        """Return how far two pictures differ, as a share of their brightness."""
         return float(np.abs(self._shading - other._shading).mean())
 
     def is_same_view(self, other: "StageFeatures") -> bool:
-        """Do both show one cervix from one place, but for a small shift and its colour?"""
+        """Tell whether both show one cervix from one place, but for a shift and its colour."""
         if self.change_from(other) > _SAME_VIEW_CHANGE:
             return False
         inner = slice(_SAME_VIEW_SHIFT, -_SAME_VIEW_SHIFT)
@@ -125,7 +125,7 @@ class View:
         return self.sharpness >= 0.9 * other.sharpness
 
     def shrunk(self) -> "View":
-        """The view at a size that is cheap to keep."""
+        """Return the view at a size that is cheap to keep."""
         height, width = self.frame.picture.shape[:2]
         scale = _RUNNER_UP_SIDE / max(width, height)
         if scale >= 1:
@@ -135,7 +135,7 @@ class View:
 
 
 class BestViews:
-    """The sharpest views, best first, without repeats. Only the best keeps its full size."""
+    """Keeps the sharpest views, best first, without repeats. Only the best keeps its full size."""
 
     def __init__(self, views: Iterable[View] = ()) -> None:
         self.views: list[View] = []

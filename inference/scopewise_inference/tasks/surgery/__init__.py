@@ -1,19 +1,9 @@
-"""Surgical phases with MetaDiff."""
+"""Finds surgical phases with MetaDiff."""
 
-from typing import Any
-
-from scopewise_inference.tasks.base import Answers, InferenceTask, LiveTask
+from scopewise_inference.tasks.base import InferenceTask, LiveTask
 from scopewise_inference.tasks.surgery.analyser import PhaseTimeline, PhaseTracker, SurgeryAnalyser
-from scopewise_schemas.results import Model, SurgeryResult
+from scopewise_schemas.results import SurgeryResult
 from scopewise_schemas.streams import PhaseReply
-
-
-def _join_segments(model: Model, fps: float, answers: Answers) -> dict[str, Any]:
-    timeline = PhaseTimeline()
-    for time_s, answer in answers:
-        timeline.add(time_s, answer)
-    return {"segments": timeline.segments, "not_assessed": timeline.unassessed.stretches}
-
 
 TASK = InferenceTask(
     SurgeryAnalyser,
@@ -24,6 +14,6 @@ TASK = InferenceTask(
         result=SurgeryResult,
         listed_as="steps",
         listed_without=set(),
-        join=_join_segments,
+        timeline=lambda model, fps: PhaseTimeline(),
     ),
 )

@@ -1,6 +1,7 @@
-"""Surgical phases with MetaDiff. Uploads and live streams run through the same tracker."""
+"""Finds surgical phases with MetaDiff. Uploads and live streams run through the same tracker."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,28 +14,31 @@ from scopewise_inference.reader import FrameReader, UnassessedTime, second_of
 from scopewise_inference.runtime import Floats, Runtime
 from scopewise_inference.runtime.profiling import step
 from scopewise_inference.tasks.surgery.uncertainty import summarise
-from scopewise_media.charts import BLUE, ORANGE, PALE_BLUE, Band, Lane, draw_timeline, spans_of
+from scopewise_media.drawing import BLUE, ORANGE, PALE_BLUE, Band, Lane, draw_timeline, spans_of
 from scopewise_media.fov import CropState, FovCropper
 from scopewise_media.frame import Frame, Picture
 from scopewise_schemas.manifest import SurgeryConfig
 from scopewise_schemas.options import Options
 from scopewise_schemas.results import Phase, Result, Segment, SurgeryResult
 
+BRIDGED_GAP_S = 5
+"""A segment runs on across this many seconds without a frame, but never across a bad frame."""
+
 
 @dataclass(frozen=True)
 class PhaseTrackerState:
-    """All that a tracker remembers. Its size doesn't grow with the operation."""
+    """Holds all that a tracker remembers. Its size doesn't grow with the operation."""
 
     second: int
     memory: bytes
-    """The LSTM's, as little-endian float32."""
+    """This is the LSTM's state, as little-endian float32."""
     framing: CropState | None
     remembered_second: int = -1
-    """That of the last frame in the memory. Later frames may have been turned away."""
+    """The memory's last frame came in this second. Later ones may have been turned away."""
 
 
 def clock(second: ArrayLike, previous: ArrayLike) -> Floats:
-    """What a model may know of time: how long the stream has run, and the gap before a frame."""
+    """Encode what a model may know of time: the stream's length, and the gap before a frame."""
     elapsed_s, gap_s = np.asarray(second), np.maximum(np.subtract(second, previous), 1)
     signals = [np.log1p(elapsed_s / 120), np.minimum(elapsed_s / 1800, 3), np.log(gap_s) / 2]
     return np.stack(signals, -1, dtype=np.float32)
@@ -69,12 +73,12 @@ class SurgeryAnalyser(Analyser):
         return np.zeros(self.manifest.graphs["temporal"].inputs["memory"].usual, np.float32)
 
     def classify(self, tokens: Floats, memory: Floats, timing: Floats) -> tuple[Floats, Floats]:
-        """The probabilities by each member of the classifier, and the memory after this frame."""
+        """Return each ensemble member's probabilities, and the memory after this frame."""
         probabilities, memory = self._temporal(tokens=tokens, memory=memory, clock=timing[None])
         return probabilities, memory
 
     def denoise(self, probabilities: Floats, noise: Floats, steps: int | None) -> Floats:
-        """All trajectories in one batch, dealt out to the members in turn.
+        """Sample all trajectories in one batch, dealt out to the members in turn.
 
         The diffusion runs on y − z, which starts as noise.
         """
@@ -107,7 +111,7 @@ class SurgeryAnalyser(Analyser):
 
 
 class PhaseTracker:
-    """One operation's state. Only the first frame of each second changes it."""
+    """Tracks one operation's state. Only the first frame of each second changes it."""
 
     def __init__(self, analyser: SurgeryAnalyser, options: Options) -> None:
         schedule = analyser.manifest.schedule
@@ -152,21 +156,17 @@ class PhaseTracker:
 
     def state(self) -> PhaseTrackerState:
         memory = self._memory.astype("<f4").tobytes()
-        return PhaseTrackerState(
-            self._second, memory, self._cropper.framing, self._remembered_second
-        )
+        return PhaseTrackerState(self._second, memory, self._cropper.state, self._remembered_second)
 
     def restore(self, state: PhaseTrackerState) -> None:
-        self._second, self._cropper.framing = state.second, state.framing
+        self._second, self._cropper.state = state.second, state.framing
         self._remembered_second = state.remembered_second
         self._memory = np.frombuffer(state.memory, "<f4").reshape(self._memory.shape)
 
 
-BRIDGED_GAP_S = 5
-"""A segment runs on across this many seconds without a frame, but never across a bad frame."""
-
-
 class PhaseTimeline:
+    """Joins an operation's seconds into segments."""
+
     def __init__(self) -> None:
         self.segments: list[Segment] = []
         self.unassessed = UnassessedTime()
@@ -174,7 +174,7 @@ class PhaseTimeline:
         self._interrupted = False
 
     def add(self, time_s: float, answer: Phase | str) -> None:
-        """A phase, or why there is none. Only the first answer of each second counts."""
+        """Take a phase, or why there is none. Only the first answer of each second counts."""
         if (second := second_of(time_s)) <= self._second:
             return
         if isinstance(answer, str):
@@ -182,6 +182,9 @@ class PhaseTimeline:
         else:
             self._extend(answer.phase, second)
         self._second, self._interrupted = second, isinstance(answer, str)
+
+    def finish(self) -> dict[str, Any]:
+        return {"segments": self.segments, "not_assessed": self.unassessed.stretches}
 
     def _extend(self, phase: str, second: int) -> None:
         start_s: float = second
@@ -193,7 +196,7 @@ class PhaseTimeline:
 
 
 def _phase_lanes(result: SurgeryResult) -> list[Lane]:
-    """Numbered as they first appear. The built-in font has little more than ASCII."""
+    """Number the phases as they first appear, since the font has little more than ASCII."""
     lanes = [
         Lane(
             f"{number}  {phase}" if phase.isascii() and phase.isprintable() else f"Phase {number}",

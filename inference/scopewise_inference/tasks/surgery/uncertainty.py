@@ -1,4 +1,4 @@
-"""From a frame's trajectories to its phase, intervals and doubt (MetaDiff §2.3)."""
+"""Turns a frame's trajectories into its phase, intervals and doubt (MetaDiff §2.3)."""
 
 import math
 
@@ -18,12 +18,12 @@ Values = NDArray[np.float64]
 
 
 def end_probabilities(ends: Floats, temperature: float) -> Floats:
-    """The usual read-out of a label diffusion, from where each trajectory ends."""
+    """Read probabilities from where each trajectory ends, as is usual for a label diffusion."""
     return np.asarray(special.softmax(-((ends - 1) ** 2) / temperature, axis=-1), np.float32)
 
 
 def paired_p_value(first: Floats, second: Floats) -> float:
-    """The two-sided paired t-test. Without variance, the pair either differs or doesn't."""
+    """Run the two-sided paired t-test. Without variance, the pair either differs or doesn't."""
     differences = first.astype(np.float64) - second
     if np.ptp(differences) == 0:
         return float(differences[0] == 0)
@@ -32,12 +32,12 @@ def paired_p_value(first: Floats, second: Floats) -> float:
 
 
 def sharpened(probabilities: Values, sharpness: float) -> Values:
-    """Temperature scaling, along the last axis."""
+    """Apply temperature scaling, along the last axis."""
     return np.asarray(special.softmax(sharpness * np.log(probabilities.clip(TINY)), axis=-1))
 
 
 def summarise(time_s: float, estimates: Floats, config: SurgeryConfig) -> Phase:
-    """`estimates` holds the denoiser's y_0, as steps × trajectories × phases."""
+    """Sum up the denoiser's estimates of y_0, given as steps × trajectories × phases."""
     ends = estimates[-1]
     # Trajectories end on one-hot corners, so intervals from their ends are nearly all [0, 1].
     by_path = config.readout == "path"
@@ -62,7 +62,7 @@ def summarise(time_s: float, estimates: Floats, config: SurgeryConfig) -> Phase:
 
 
 def _calibrated(trajectories: Floats, sharpness: float) -> Values:
-    """Each phase's probability and the ends of its interval, whose odds change by one factor."""
+    """Return each phase's probability and interval, with their odds changed by one factor."""
     ends = np.percentile(trajectories.astype(np.float64), PERCENTILES, axis=0)
     raw = np.vstack([trajectories.mean(0, dtype=np.float64), ends]).clip(TINY, 1 - TINY)
     odds = special.logit(raw)

@@ -4,7 +4,7 @@ import argparse
 import json
 from pathlib import Path
 
-from benchmarks.starters import clutter, counterfactuals, recovery, strangers
+from benchmarks.starters import counterfactuals, robustness
 from benchmarks.starters.folds import open_folds
 
 parser = argparse.ArgumentParser(description=__doc__)
@@ -17,9 +17,11 @@ arguments = parser.parse_args()
 
 folds = open_folds(arguments.folds, arguments.data)
 checks = {
-    "clutter": lambda: clutter.measure(folds),
+    "clutter": lambda: robustness.measure_clutter(folds),
     "counterfactuals": lambda: counterfactuals.measure(folds, arguments.sheet),
-    "recovery": lambda: recovery.measure(folds),
-    "strangers": lambda: strangers.measure(folds, [*map(Path, arguments.other)]),
+    "recovery": lambda: robustness.measure_recovery(folds),
+    "strangers": lambda: robustness.measure_out_of_distribution(
+        folds, [*map(Path, arguments.other)]
+    ),
 }
 print(json.dumps(checks[arguments.check](), indent=1))

@@ -1,4 +1,4 @@
-"""Each fold's bundle, beside the patients that it has and has not seen."""
+"""Opens each fold's bundle, beside the patients that it has and has not seen."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from scopewise_inference.reader import spread
 from scopewise_inference.registry import open_analyser
 from scopewise_inference.runtime import Runtime
 from scopewise_schemas.options import Options
-from scopewise_training.data.cases import Case, Take
+from scopewise_training.data.cases import Case, CaseSample
 from scopewise_training.evaluation import of_new_patients
 from scopewise_training.metrics.observations import Replay
 from scopewise_training.sources import open_dataset
@@ -20,9 +20,9 @@ class Fold:
     analyser: Analyser
     unseen: list[Case]
 
-    def analyse_alone(self, take: Take) -> Analysis:
-        options = Options(stages=[take.shot.stage] if take.shot.stage else None)
-        return self.analyser.analyse(Replay([take], is_stills=True), options)
+    def analyse_alone(self, sample: CaseSample) -> Analysis:
+        options = Options(stages=[sample.annotation.stage] if sample.annotation.stage else None)
+        return self.analyser.analyse(Replay([sample], is_stills=True), options)
 
 
 def open_folds(folder: Path, data: str) -> list[Fold]:
@@ -33,7 +33,7 @@ def open_folds(folder: Path, data: str) -> list[Fold]:
     return [Fold(one, of_new_patients(one.manifest.provenance, cases)) for one in analysers]
 
 
-def some_takes(cases: Sequence[Case], each: int) -> Iterator[Take]:
-    """Usable ones, evenly spaced in each case."""
+def some_samples(cases: Sequence[Case], each: int) -> Iterator[CaseSample]:
+    """Yield usable samples, evenly spaced in each case."""
     for case in cases:
         yield from case.usable(spread(case.count_steps(), each))

@@ -20,7 +20,14 @@ from scopewise_training.tasks.base import Observer
 
 DECIMALS = 4
 SAMPLING_OPTIONS = frozenset({"seed", "steps", "samples"})
-"""The others describe one recording, so they come from its labels."""
+"""An evaluation takes only these options.
+
+The others describe one recording, so they come from its labels.
+"""
+
+
+SCORES_FILE = "scores.json"
+PAGE_FILE = "report.html"
 
 
 def observer_for(task: Task, *, benchmark: bool, live: bool = True) -> Observer:
@@ -42,7 +49,7 @@ def observe(
     benchmark: bool = False,
     live: bool = True,
 ) -> Observations:
-    """Runs the analyser on every case. `benchmark` reads a colonoscopy as the papers do."""
+    """Run the analyser on every case. `benchmark` reads a colonoscopy as the papers do."""
     manifest = analyser.manifest
     observer = observer_for(manifest.task, benchmark=benchmark, live=live)
     if foreign := options.model_dump(exclude_defaults=True).keys() - SAMPLING_OPTIONS:
@@ -65,6 +72,7 @@ def observe(
 
 
 def summarise(observations: Observations) -> EvaluationReport:
+    """Score observations, with bootstrap intervals over the patients."""
     if not observations.items:
         raise InputError(f"These cases hold no label on which {observations.task} can be scored.")
     task = TASKS[observations.task]
@@ -98,7 +106,7 @@ def summarise(observations: Observations) -> EvaluationReport:
 
 
 def _unfamiliar_scores(observations: Observations, bootstrap: Bootstrap) -> dict[str, Values]:
-    """The share of results that warn of it, and of patients with any such result."""
+    """Return the share of results that warn of unfamiliar input, and of patients with one."""
     warned, patient_of = (
         np.array([i.unfamiliar for i in observations.items], float),
         bootstrap.patient_of,
@@ -112,14 +120,14 @@ def _unfamiliar_scores(observations: Observations, bootstrap: Bootstrap) -> dict
 
 
 def of_new_patients(provenance: Provenance, cases: Sequence[Case]) -> list[Case]:
-    """Less every patient with a recording that was used in training or calibration."""
+    """Return the cases of patients who have no recording that was trained or calibrated on."""
     fingerprints = set(provenance.seen)
     seen = {case.patient for case in cases if case.fingerprint in fingerprints}
     return [case for case in cases if case.patient not in seen]
 
 
 def unseen_cases(manifest: Manifest, cases: Sequence[Case]) -> list[Case]:
-    """Those of new patients, and of the test part if there is one."""
+    """Return the cases of new patients, and of the test part if there is one."""
     tested = any(case.part == "test" for case in cases)
     new = of_new_patients(manifest.provenance, cases)
     unseen = [c for c in new if c.part == "test" or not tested]
@@ -129,11 +137,8 @@ def unseen_cases(manifest: Manifest, cases: Sequence[Case]) -> list[Case]:
     return unseen
 
 
-SCORES_FILE = "scores.json"
-PAGE_FILE = "report.html"
-
-
 def write_report(report: EvaluationReport, folder: Path) -> None:
+    """Write scores.json and report.html into a folder."""
     # Scoring alone needs neither matplotlib nor Jinja.
     from scopewise_training.metrics.page import render_page
 
@@ -144,6 +149,7 @@ def write_report(report: EvaluationReport, folder: Path) -> None:
 
 
 def record_scores(folder: Path, manifest: Manifest, report: EvaluationReport, method: str) -> None:
+    """Put measured scores into a bundle's manifest and model card."""
     write_manifest_and_card(folder, with_scores(manifest, report, method))
 
 
@@ -158,6 +164,7 @@ def with_scores(manifest: Manifest, report: EvaluationReport, method: str) -> Ma
 
 
 def shortfall(report: EvaluationReport) -> str:
+    """Return a warning for each score that does not beat its baseline."""
     return " ".join(
         f"On unseen patients, its {words} of {own:.2f} did not beat the {commonest:.2f} of always "
         "giving the commonest answer."

@@ -38,20 +38,27 @@ from scopewise_training.train import Plan, train
 NO_TEST_PATIENTS = "An experiment needs test patients. Set split.test_share, or use folds."
 
 
+SCORE_METHOD = (
+    "Measured by `scopewise crossvalidate`, in {folds} folds by patient. Each fold's model was "
+    "trained with this one's settings, exported and run as it is served. This model then learned "
+    "from more patients, and has no test of its own."
+)
+
+
 @dataclass(frozen=True)
 class TrialRunner:
-    """What the trials of one experiment share."""
+    """Runs an experiment's trials with one cache, progress bar and runtime."""
 
     cache: Path
     progress: Progress
     runtime: Runtime = field(default_factory=Runtime)
-    """It evaluates."""
+    """The bundles are evaluated on this runtime."""
     benchmark: bool = False
 
     def run_trial(
         self, plan: Plan, folder: Path, options: Options, stages: Mapping[str, Run] | None = None
     ) -> Observations:
-        """What the plan's bundle answers on its test patients."""
+        """Return what the plan's bundle answers on its test patients."""
         run = train(plan, folder / "run", self.progress, self.cache, stages)
         chosen = [f"{name}-{n}" for name, n in options.model_dump(exclude_defaults=True).items()]
         kept = folder / f"{'.'.join(['observed', *chosen, *['benchmark'] * self.benchmark])}.json"
@@ -73,33 +80,27 @@ class TrialRunner:
 
 
 def in_folds(plan: Plan, folds: int | None) -> list[Plan]:
-    """A plan for each fold, or without folds the one split that the plan has."""
+    """Return a plan for each fold, or without folds the one split that the plan has."""
     if folds is None:
         return [plan]
     return [plan.changed({"split": {"folds": folds, "fold": n + 1}}) for n in range(folds)]
 
 
 def problems_of(plans: list[Plan]) -> list[str]:
-    """Found before the first training, not hours later."""
+    """Return the plans' problems, so that they show before the first training, not hours later."""
     found = [problem for plan in plans for problem in plan.problems()]
     if not all(plan.split.test for plan in plans):
         found.append(NO_TEST_PATIENTS)
     return list(dict.fromkeys(found))
 
 
-SCORE_METHOD = (
-    "Measured by `scopewise crossvalidate`, in {folds} folds by patient. Each fold's model was "
-    "trained with this one's settings, exported and run as it is served. This model then learned "
-    "from more patients, and has no test of its own."
-)
-
-
 def crossvalidate(
     plan: Plan, folds: int, out: Path, runner: TrialRunner, record: Bundle | None = None
 ) -> dict[str, Any]:
-    """The scores of all folds' answers together, and those of each fold.
+    """Test every patient once, with a model and a generator that never saw them.
 
-    `record` is a bundle of the same recipe, which gets the pooled scores.
+    Return the scores of all folds' answers together, and those of each fold. `record` is a bundle
+    of the same recipe, which gets the pooled scores.
     """
     if record and record.manifest.task != plan.task:
         raise InputError(f"The --record bundle is for {record.manifest.task}.")
@@ -127,13 +128,17 @@ def ablation_for(task: Task, name: str) -> Ablation:
 
 
 class SeedScores(Schema):
+    """Holds one score of one row, over the seeds."""
+
     mean: float
     deviation: float | None
-    """Between seeds. It says nothing about other patients."""
+    """This is the deviation between seeds. It says nothing about other patients."""
     seeds: list[float]
 
 
 class AblationResult(Schema):
+    """Holds the scores of every row of an ablation table."""
+
     task: Task
     source: str
     patients: int
@@ -149,6 +154,7 @@ class AblationResult(Schema):
 def ablate(
     plan: Plan, table: Ablation, seeds: int, folds: int | None, out: Path, runner: TrialRunner
 ) -> AblationResult:
+    """Run every row of an ablation table with several seeds, on the same test patients."""
     bases = in_folds(plan, folds)
     refuse(problems_of([base.changed(row) for base in bases for row in table.rows.values()]))
     scores: dict[str, list[dict[str, float]]] = {row: [] for row in table.rows}

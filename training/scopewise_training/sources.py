@@ -19,6 +19,7 @@ _TABLE = re.compile(r"(?![.~]).*\.(csv|tsv|xlsx|xls|xlsm|ods)", re.IGNORECASE)
 
 
 def layouts(task: Task) -> list[str]:
+    """Return the names that --dataset takes for a task."""
     return [SHEET, INDEX, *TASKS[task].public_datasets]
 
 
@@ -30,7 +31,10 @@ def draw_phantoms(task: Task, seeds: range, fps: float) -> Dataset:
 def open_dataset(
     task: Task, data: str, fps: float, *, name: str | None = None, phantom_seeds: range = range(0)
 ) -> Dataset:
-    """Videos are sampled at `fps`. `name` says which layout to expect, or else it is detected."""
+    """Read DATA, or draw phantoms.
+
+    Videos are sampled at `fps`. `name` says which layout to expect, or else it is detected.
+    """
     if data == PHANTOM:
         return draw_phantoms(task, phantom_seeds, fps)
     path, name = Path(data), name and name.casefold()
@@ -119,7 +123,10 @@ def _index_in(folder: Path) -> Path | None:
 
 
 def _sheets_in(task: Task, folder: Path, *, strictly: bool) -> list[Path]:
-    """The tables with a sheet's header. Failing that, and unless `strictly`, all tables."""
+    """Return the tables with a sheet's header.
+
+    Failing that, and unless `strictly`, return all tables.
+    """
     tables = [
         path
         for path in sorted(folder.iterdir())

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -43,3 +44,9 @@ def test_clutter_differs_between_the_frames_of_one_view_and_spares_the_first_vie
 
     assert spoiled_share(plain) == 0
     assert 0.5 < spoiled_share(changed) < 0.95
+
+
+@pytest.mark.parametrize("corrupt", [blurred, bordered, overlaid])
+def test_each_kind_of_clutter_changes_the_picture(corrupt):
+    picture = np.random.default_rng(0).integers(100, 256, (240, 320, 3), np.uint8)
+    assert (corrupt(picture, np.random.default_rng(1)) != picture).any(2).mean() > 0.02

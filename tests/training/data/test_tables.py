@@ -38,7 +38,7 @@ def test_times_in_a_workbook_read_as_they_are_shown(tmp_path):
     assert starts(path) == ([750, 750, 300, 62.5, 1530, 1530, 1.234, 90], [])
 
 
-@pytest.marker.parametrize(
+@pytest.mark.parametrize(
     ("content", "problem"),
     [
         ("name;start\na;1.234", "Row 2 of the table: start has a point that may mark thousands"),
@@ -51,7 +51,7 @@ def test_ambiguous_rows_are_problems(tmp_path, content, problem):
     assert found.startswith(problem)
 
 
-@pytest.marker.parametrize(
+@pytest.mark.parametrize(
     ("content", "cause"),
     [
         ("name,start\na,1".encode("utf-16"), "UTF-8"),
@@ -125,7 +125,7 @@ def test_a_phase_file_with_more_columns(tmp_path):
     assert read_phase_file(path) == [(1, "Idle"), (2, "Incision")]
 
 
-@pytest.marker.parametrize(
+@pytest.mark.parametrize(
     ("content", "cause"),
     [("0,a\n1,\n", "Row 2 .* not a frame"), ("0,a\n0,b", "Row 2 .* rise"), ("a\nb", "no rows")],
 )

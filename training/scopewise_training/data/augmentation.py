@@ -17,29 +17,39 @@ from scopewise_training.settings import AugmentationSettings
 
 
 @dataclass(frozen=True)
-class View:
-    """The default changes nothing."""
+class AugmentedView:
+    """Holds one random change to a case's pictures. The default changes nothing."""
 
     kept: float = 1
     corner: tuple[float, float] = (0, 0)
     mirrored: bool = False
     turns: int = 0
-    """Anticlockwise quarter turns."""
+    """This counts anticlockwise quarter turns."""
     gains: tuple[float, ...] = (1, 1, 1)
     gamma: float = 1
     saturation: float = 1
     blur: float = 0
     clutter: float = 0
-    """As in the settings. Which pictures get them depends on their pixels alone."""
+    """Blur and clutter are shares, as in the settings.
+
+    Which pictures get them depends on their pixels alone.
+    """
 
     @classmethod
-    def all_of(cls, case: Case, settings: AugmentationSettings, count: int) -> list["View"]:
-        """They depend on the case alone, so that runs with other seeds can share a cache."""
+    def all_of(
+        cls, case: Case, settings: AugmentationSettings, count: int
+    ) -> list["AugmentedView"]:
+        """Return a case's views, of which the first changes nothing.
+
+        They depend on the case alone, so that runs with other seeds can share a cache.
+        """
         rng = np.random.default_rng(zlib.crc32(case.fingerprint.encode()))
         return [cls(), *(cls._draw(number, settings, rng) for number in range(1, count))]
 
     @classmethod
-    def _draw(cls, number: int, settings: AugmentationSettings, rng: np.random.Generator) -> "View":
+    def _draw(
+        cls, number: int, settings: AugmentationSettings, rng: np.random.Generator
+    ) -> "AugmentedView":
         kept = rng.uniform(settings.zoom, 1)
         gains = np.exp(settings.colour * (rng.normal() + rng.normal(size=3) / 2))
         return cls(
@@ -63,13 +73,13 @@ class View:
             mixed = cv2.addWeighted(changed, self.saturation, grey, 1 - self.saturation, 0)
             changed = np.asarray(mixed, np.uint8)
         rng = np.random.default_rng(zlib.crc32(changed[::16, ::16].tobytes()))
-        for share, spoil in (
+        for share, corrupt in (
             (self.blur, blurred),
             (self.clutter, bordered),
             (self.clutter, overlaid),
         ):
             if rng.random() < share:
-                changed = spoil(changed, rng)
+                changed = corrupt(changed, rng)
         return changed
 
     def move(self, pixels: NDArray[Pixel]) -> NDArray[Pixel]:
@@ -96,7 +106,10 @@ def blurred(picture: Picture, rng: np.random.Generator) -> Picture:
 
 
 def bordered(picture: Picture, rng: np.random.Generator) -> Picture:
-    """Dark outside a circle or an octagon, and along the sides. Nothing moves, so labels hold."""
+    """Darken the picture outside a circle or an octagon, and along the sides.
+
+    Nothing moves, so labels hold.
+    """
     height, width = picture.shape[:2]
     x, y = np.abs(np.linspace(-1, 1, width)), np.abs(np.linspace(-1, 1, height))[:, None]
     reach = np.hypot(x, y) if rng.random() < 0.5 else (x + y) / np.sqrt(2)
@@ -105,7 +118,7 @@ def bordered(picture: Picture, rng: np.random.Generator) -> Picture:
 
 
 def overlaid(picture: Picture, rng: np.random.Generator) -> Picture:
-    """A banner with text, or in a corner a coloured panel or a small second picture."""
+    """Add a banner with text, or in a corner a coloured panel or a small second picture."""
     height, width = picture.shape[:2]
     is_banner = rng.random() < 0.3
     tall = max(round(height * (rng.uniform(0.05, 0.1) if is_banner else rng.uniform(0.15, 0.3))), 1)

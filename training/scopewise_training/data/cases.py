@@ -15,109 +15,116 @@ from typing import Literal
 from scopewise_media.fov import FovCropper
 from scopewise_media.frame import Frame, Mask, Picture
 from scopewise_media.recording import open_recording
-from scopewise_media.tasks.mammography import crop_mammogram
 from scopewise_schemas.base import Side, Stage
 from scopewise_schemas.errors import InputError
 
 BACKGROUND = "Background"
-"""The phase of the gaps between a dataset's labelled segments."""
+"""This is the phase of the gaps between a dataset's labelled segments."""
 HASHED_BYTES = 1 << 22
-"""From each end of a large file."""
+"""This many bytes are hashed from each end of a large file."""
 
 Part = Literal["train", "validation", "test"]
 
 
+MAX_ALIKE = 20
+"""Problems that differ only in their numbers are listed this often, and then counted."""
+
+
 @dataclass(frozen=True, slots=True)
-class Shot:
-    """One moment and its labels. Masks and the os refer to its picture before the crop."""
+class Annotation:
+    """Holds one moment's labels, and how to load its picture.
+
+    Masks and the os refer to its picture before the crop.
+    """
 
     time_s: float
     load: Callable[[], Picture] | None = None
-    """None if the picture is in the case's video."""
+    """It is None if the picture is in the case's video."""
     phase: str = ""
-    """Empty where no phase is known."""
+    """It is empty where no phase is known."""
     lesion: bool | None = None
     load_mask: Callable[[], Mask] | None = None
-    """The lesion's area, or its outline."""
+    """This loads the lesion's area, or its outline."""
     stage: Stage | None = None
     os: tuple[float, float] | None = None
     side: Side | None = None
 
 
 @dataclass(frozen=True)
-class Take:
-    """A shot's picture, cropped and judged as it would be in service."""
+class CaseSample:
+    """Holds an annotation's picture, cropped and judged as it would be in service."""
 
-    shot: Shot
+    annotation: Annotation
     frame: Frame
     uncropped: Picture
     step: int = 0
-    """The shot's place in its case."""
+    """This is the annotation's position in its case."""
 
     def mask(self) -> Mask | None:
-        if self.shot.load_mask is None:
+        if self.annotation.load_mask is None:
             return None
-        mask = self.shot.load_mask()
+        mask = self.annotation.load_mask()
         if mask.shape != self.uncropped.shape[:2]:
             raise InputError("A mask or outline differs in size from its picture.")
         return self.frame.box.crop(mask)
 
     def os(self) -> tuple[float, float] | None:
-        if self.shot.os is None:
+        if self.annotation.os is None:
             return None
         (height, width), (left, top, right, bottom) = self.uncropped.shape[:2], self.frame.box
-        x, y = self.shot.os[0] * width - left, self.shot.os[1] * height - top
+        x, y = self.annotation.os[0] * width - left, self.annotation.os[1] * height - top
         return x / (right - left), y / (bottom - top)
 
 
 @dataclass(frozen=True)
 class SampledVideo:
+    """Names the video that holds a case's pictures."""
+
     path: Path
     fps: float
-    """The rate at which it is sampled."""
+    """The video is sampled at this rate."""
 
 
 @dataclass(frozen=True)
 class Case:
-    """One recording, or one examination's stills."""
+    """Holds one recording, or one examination's stills."""
 
     patient: str
     fingerprint: str
-    """Recognises the recording again without naming it."""
-    shots: list[Shot]
-    """Of a video: one for each step of 1/fps from its start, or none if no frame has a label."""
+    """It recognises the recording again without naming it."""
+    annotations: list[Annotation]
+    """A video has one for each step of 1/fps from its start, or none if no frame has a label."""
     is_stills: bool = False
     video: SampledVideo | None = None
     files: tuple[Path, ...] = ()
-    """Every video, picture and mask that it reads, so that a change to one is noticed."""
+    """These are the videos, pictures and masks that it reads, so that a change is noticed."""
     part: Part | None = None
-    """Where its dataset or sheet puts it."""
+    """This is the side of the split on which its dataset or sheet puts it."""
     lesion: bool | None = None
-    """A label for the whole recording."""
+    """This labels the whole recording."""
     hours: frozenset[int] | None = None
-    """Colposcopy: the biopsy hours, where they are given in place of outlines."""
+    """These are a colposcopy's biopsy hours, where they are given in place of outlines."""
     stage_times_s: Mapping[Stage, float] = field(default_factory=dict)
+    crop: Callable[[Picture, float], Frame] | None = None
+    """It crops and checks a picture, given its time. None stands for a scope's field of view."""
 
     @property
     def has_lesion(self) -> bool:
-        return bool(self.lesion or self.hours or any(shot.lesion for shot in self.shots))
+        return bool(self.lesion or self.hours or any(one.lesion for one in self.annotations))
 
-    def takes(self, steps: Container[int] | None = None) -> Iterator[Take]:
-        """All, or those at these steps. One picture is in memory at a time."""
-        cropper = FovCropper()
-        for step, shot, picture in self._pictures(range(sys.maxsize) if steps is None else steps):
-            if shot.side:
-                frame = crop_mammogram(picture, shot.time_s)
-            else:
-                frame = (FovCropper() if self.is_stills else cropper).crop(picture, shot.time_s)
-            yield Take(shot, frame, picture, step)
+    def samples(self, steps: Container[int] | None = None) -> Iterator[CaseSample]:
+        """Yield every sample, or those at these steps. One picture is in memory at a time."""
+        cropper, steps = FovCropper(), range(sys.maxsize) if steps is None else steps
+        for step, annotation, picture in self._pictures(steps):
+            crop = self.crop or (FovCropper() if self.is_stills else cropper).crop
+            yield CaseSample(annotation, crop(picture, annotation.time_s), picture, step)
 
-    def usable(self, steps: Container[int] | None = None) -> Iterator[Take]:
-        return (take for take in self.takes(steps) if not take.frame.fault)
+    def usable(self, steps: Container[int] | None = None) -> Iterator[CaseSample]:
+        return (sample for sample in self.samples(steps) if not sample.frame.fault)
 
     def count_steps(self) -> int:
-        if self.shots or self.video is None:
-            return len(self.shots)
+        if self.annotations or self.video is None:
+            return len(self.annotations)
         recording, fps = open_recording([self.video.path]), self.video.fps
         if recording.expected_duration_s:
             return math.ceil(recording.expected_duration_s * fps)
@@ -125,52 +132,60 @@ class Case:
 
     @cached_property
     def digest(self) -> str:
-        """Changes with any label, and with any file's length or ends."""
+        """Return a hash that changes with any label, and with any file's length or ends."""
         labels = [
             (s.time_s, s.phase, s.lesion, s.stage, s.os, s.side, s.load_mask is None)
-            for s in self.shots
+            for s in self.annotations
         ]
         whole = (self.lesion, self.hours and sorted(self.hours), sorted(self.stage_times_s.items()))
         contents = (self.fingerprint, self.video and self.video.fps, *map(fingerprint, self.files))
         return hashlib.sha256(repr((labels, whole, contents)).encode()).hexdigest()
 
-    def _pictures(self, steps: Container[int]) -> Iterator[tuple[int, Shot, Picture]]:
+    def _pictures(self, steps: Container[int]) -> Iterator[tuple[int, Annotation, Picture]]:
         if self.video is None:
-            for step, shot in enumerate(self.shots):
-                if shot.load and step in steps:
-                    yield step, shot, shot.load()
+            for step, annotation in enumerate(self.annotations):
+                if annotation.load and step in steps:
+                    yield step, annotation, annotation.load()
             return
         for time_s, picture in open_recording([self.video.path]).pictures(self.video.fps):
             step = math.floor(time_s * self.video.fps + 1e-6)
-            if 0 < len(self.shots) <= step:
+            if 0 < len(self.annotations) <= step:
                 return
             if step in steps:
-                shot = replace(self.shots[step], time_s=time_s) if self.shots else Shot(time_s)
-                yield step, shot, picture
+                annotation = (
+                    replace(self.annotations[step], time_s=time_s)
+                    if self.annotations
+                    else Annotation(time_s)
+                )
+                yield step, annotation, picture
 
 
 @dataclass(frozen=True)
 class Dataset:
+    """Holds the cases that were read, and what was found on the way."""
+
     cases: list[Case]
     phases: list[str] = field(default_factory=list)
-    """In the dataset's own order. `BACKGROUND`, if it occurs, is last."""
+    """They are in the dataset's own order. `BACKGROUND`, if it occurs, is last."""
     timelines: dict[str, list[str]] = field(default_factory=dict)
-    """Whole operations by patient, as a phase for each second, with no pictures."""
+    """These are whole operations by patient, as a phase for each second, with no pictures."""
     caveats: dict[str, str] = field(default_factory=dict)
-    """What every result of a model trained on this data has to say."""
+    """Every result of a model trained on this data has to state these."""
     name: str = ""
-    """The layout that it was read as, such as `cholec80` or `sheet`."""
+    """This is the layout that it was read as, such as `cholec80` or `sheet`."""
     problems: list[str] = field(default_factory=list)
-    """Every fault that was found, a line each. A dataset that has any is not used."""
+    """This lists every fault that was found, a line each. A dataset that has any is not used."""
     notes: list[str] = field(default_factory=list)
-    """What was left out or assumed, and is no fault."""
+    """These say what was left out or assumed, and is no fault."""
 
     def sound(self) -> "Dataset":
+        """Return the dataset, or refuse it if it has any problem."""
         refuse(self.problems)
         return self
 
 
 def refuse(problems: list[str]) -> None:
+    """Raise an error that names the first problem, if there is any."""
     if len(problems) > 1:
         raise InputError(
             f"{problems[0]} That is the first of {len(problems)} problems, "
@@ -181,7 +196,7 @@ def refuse(problems: list[str]) -> None:
 
 
 def fingerprint(path: Path) -> str:
-    """A hash of a small file, or of a large one's length and ends."""
+    """Return a hash of a small file, or of a large one's length and ends."""
     size = path.stat().st_size
     with path.open("rb") as file:
         content = file.read(HASHED_BYTES)
@@ -191,11 +206,9 @@ def fingerprint(path: Path) -> str:
     return hashlib.sha256(content).hexdigest()[:16]
 
 
-MAX_ALIKE = 20
-"""Problems that differ only in their numbers are listed this often, and then counted."""
-
-
 class ProblemLog:
+    """Gathers a dataset's faults and notes, so that one run shows them all."""
+
     def __init__(self) -> None:
         self.notes: list[str] = []
         self._listed: list[str] = []
@@ -229,7 +242,7 @@ class ProblemLog:
 
     @contextmanager
     def attempt(self, place: str) -> Iterator[None]:
-        """An `InputError` ends the block, and becomes a problem at `place`."""
+        """Let an `InputError` end the block, and log it as a problem at `place`."""
         try:
             yield
         except InputError as error:
@@ -237,5 +250,5 @@ class ProblemLog:
 
 
 def nth(thing: str, number: int) -> str:
-    """Points to a file without its name, which may name a patient."""
+    """Point to a file without its name, which may name a patient."""
     return f"{thing} {number} in order of name"

@@ -28,11 +28,11 @@ _SPOKEN_TIME = re.compile(r"(?:(\d+) ?(?:min|m) ?)?(?:([\d.,]+) ?(?:s|secs?|seco
 
 
 class CellError(ValueError):
-    """It never quotes the cell, which may name a patient."""
+    """Says what is wrong with a cell. It never quotes the cell, which may name a patient."""
 
 
 def key(text: str) -> str:
-    """The same for spellings that differ only in case, spaces, hyphens or closing punctuation."""
+    """Return a spelling without its case, spaces, hyphens and closing punctuation."""
     folded = unicodedata.normalize("NFKC", text).casefold()
     return re.sub(r"[\s_\-\u200b\ufeff]+", "", folded).rstrip(".,;:")
 
@@ -50,7 +50,10 @@ def label(text: str) -> str:
 
 
 def identity(text: str) -> str:
-    """Names that differ only in letter case are one name, or a patient could cross a split."""
+    """Parse a name.
+
+    Names that differ only in letter case are one name, or a patient could cross a split.
+    """
     name = unicodedata.normalize("NFKC", label(text)).casefold()
     if re.fullmatch(r"\d[.,]\d+e\+\d+", name):
         raise CellError(
@@ -81,7 +84,7 @@ def share(text: str) -> float:
 
 
 def seconds(text: str) -> float:
-    """From seconds, mm:ss or h:mm:ss."""
+    """Parse a time given as seconds, mm:ss or h:mm:ss."""
     if clock := _CLOCK.fullmatch(text):
         hour, minute, second = int(clock[1] or 0), int(clock[2]), float(clock[3].replace(",", "."))
         # Excel shows a typed 25:30 as 25:30:00, and no recording lasts a day.
@@ -96,12 +99,15 @@ def seconds(text: str) -> float:
 
 
 def may_be_minutes(text: str) -> bool:
-    """Whether it reads as h:mm:00, which some spreadsheets make of a typed mm:ss."""
+    """Tell whether it reads as h:mm:00, which some spreadsheets make of a typed mm:ss."""
     return bool(re.fullmatch(r"([01]?\d|2[0-3]):\d\d:00", text))
 
 
 def one_of(spellings: Mapping[T, str]) -> Parser[T]:
-    """`spellings` gives each value's words, its usual one first."""
+    """Make a parser for a fixed set of values.
+
+    `spellings` gives each value's words, its usual one first.
+    """
     values = {key(word): value for value, words in spellings.items() for word in words.split()}
 
     def parse(text: str) -> T:

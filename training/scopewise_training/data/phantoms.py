@@ -4,10 +4,10 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
-from scopewise_training.data.cases import Case, Shot
+from scopewise_training.data.cases import Annotation, Case
 
 TRAINING_SEEDS = 1_000_000
-"""The first seed to train on. It is far from those that people type."""
+"""This is the first seed to train on. It is far from those that people type."""
 EVALUATION_SEEDS = 2_000_000
 CALIBRATION_SEEDS = 3_000_000
 SYNTHETIC_ONLY = {
@@ -17,11 +17,11 @@ SYNTHETIC_ONLY = {
 
 
 def phantom_case(
-    seed: int, shots: list[Shot], *, is_stills: bool = False, patient: int | None = None
+    seed: int, annotations: list[Annotation], *, is_stills: bool = False, patient: int | None = None
 ) -> Case:
     """Return a phantom's case. Each seed is its own patient, unless `patient` names another."""
     return Case(
-        f"phantom{seed if patient is None else patient}", f"phantom{seed}", shots, is_stills
+        f"phantom{seed if patient is None else patient}", f"phantom{seed}", annotations, is_stills
     )
 
 
@@ -32,7 +32,10 @@ def step_times_s(duration_s: float, fps: float) -> list[float]:
 def lazy_picture(
     paint: Callable[..., Any], kind: Callable[..., Any], arguments: tuple[int, ...], what: object
 ) -> Callable[[], Any]:
-    """Draw when asked. A phantom holds its textures, so only the latest one is kept."""
+    """Return a function that draws when called.
+
+    A phantom holds its textures, so only the latest one is kept.
+    """
     return lambda: paint(_latest_phantom(kind, arguments), what)
 
 

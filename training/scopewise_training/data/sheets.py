@@ -11,14 +11,10 @@ from functools import cached_property
 from pathlib import Path
 
 from scopewise_training.data import cells
-from scopewise_training.data.cases import Case, Part, ProblemLog, Shot, fingerprint
+from scopewise_training.data.cases import Annotation, Case, Part, ProblemLog, fingerprint
 from scopewise_training.data.cells import CellError
 from scopewise_training.data.readers.folders import RECORDING, Folder
-from scopewise_training.data.readers.recordings import (
-    check_still,
-    duration_of,
-    overruns,
-)
+from scopewise_training.data.readers.recordings import check_still, duration_of, overruns
 from scopewise_training.data.tables import (
     Row,
     TableSchema,
@@ -47,6 +43,8 @@ def sheet_schema(labels: Mapping[str, str], required: Sequence[str] = ()) -> Tab
 
 
 class Sheet:
+    """Holds a sheet's rows, and finds the files and patients that they name."""
+
     def __init__(self, path: Path, schema: TableSchema, log: ProblemLog) -> None:
         self.folder = Folder(path.parent)
         self.log = log
@@ -61,7 +59,7 @@ class Sheet:
             log.note("The sheet has no patient column, so each case counts as its own patient.")
 
     def recordings(self) -> list[tuple[Path | None, list[Row]]]:
-        """The rows of each file. Those of a missing one come too, for their other faults."""
+        """Return the rows of each file. Those of a missing one come too, for their other faults."""
         found = grouped(self.rows, "recording", self.file)
         missing = defaultdict(list)
         for row in self.rows:
@@ -70,7 +68,7 @@ class Sheet:
         return [*sorted(found.items()), *((None, rows) for rows in missing.values())]
 
     def file(self, text: str) -> Path:
-        """A path from the sheet's folder, or a name anywhere below it, in any case."""
+        """Resolve a path from the sheet's folder, or a name anywhere below it, in any case."""
         text = text.replace("\\", "/")
         path = Path(os.path.normpath(self.folder.root / text))
         if not os.path.isfile(path):  # noqa: PTH113 (`Path.is_file` raises for an overlong name)
@@ -106,6 +104,7 @@ class Sheet:
         return None
 
     def check_whole_minutes(self, columns: Sequence[str]) -> None:
+        """Log a fault if every time ends in :00, as when a spreadsheet took mm:ss for h:mm."""
         times = [(row, c) for row in self.rows for c in columns if row.cells.get(c, "").strip("0:")]
         if times and all(cells.may_be_minutes(row.cells[column]) for row, column in times):
             row, column = times[0]
@@ -145,7 +144,7 @@ class Sheet:
 
 
 def time_in(row: Row, column: str, duration_s: float | None, fps: float) -> float | None:
-    """A time that lies within its video, or at most a step past its end."""
+    """Read a time that lies within its video, or at most a step past its end."""
     time_s = row.get(column, cells.seconds)
     if time_s is not None and duration_s is not None and overruns(time_s, duration_s, fps):
         hint = f". {_AS_HOURS}" if cells.may_be_minutes(row.cells[column]) else ""
@@ -164,7 +163,7 @@ def span_in(row: Row, duration_s: float | None, fps: float) -> tuple[float | Non
 
 
 def _folded(name: str) -> str:
-    """macOS stores accents apart from their letters."""
+    """Fold a name's case and accents, since macOS stores accents apart from their letters."""
     return unicodedata.normalize("NFC", name).casefold()
 
 
@@ -178,12 +177,19 @@ def index_recordings(rows: list[Row], column: str) -> list[tuple[str, list[Row]]
 
 
 def index_case(
-    name: str, rows: list[Row], shots: list[Shot], files: list[Path], *, is_stills: bool = False
+    name: str,
+    rows: list[Row],
+    annotations: list[Annotation],
+    files: list[Path],
+    *,
+    is_stills: bool = False,
 ) -> Iterator[Case]:
-    """Its fingerprint is that of its first file. If no picture could be read, there is none."""
+    """Yield a case with the fingerprint of its first file, unless no picture could be read."""
     patient, part = agreed(rows, "group", cells.identity) or name, agreed(rows, "split", cells.part)
-    if shots:
-        yield Case(patient, fingerprint(files[0]), shots, is_stills, files=tuple(files), part=part)
+    if annotations:
+        yield Case(
+            patient, fingerprint(files[0]), annotations, is_stills, files=tuple(files), part=part
+        )
 
 
 def index_still(row: Row, column: str, folder: Path) -> Path | None:

@@ -11,9 +11,11 @@ from scopewise_training.settings import SplitSettings
 
 @dataclass(frozen=True)
 class Split:
+    """Holds the cases on each side of a split."""
+
     train: list[Case]
     validation: list[Case]
-    """Sets thresholds."""
+    """Thresholds are set on these."""
     test: list[Case]
     """Nothing is trained or tuned on these."""
 
@@ -45,7 +47,10 @@ class Split:
 
 
 def split_cases(cases: list[Case], settings: SplitSettings) -> Split:
-    """The data's own parts hold, except in cross-validation. A part that it lacks is drawn."""
+    """Split the cases by patient.
+
+    The data's own parts hold, except in cross-validation. A part that it lacks is drawn.
+    """
     by_patient = defaultdict(list)
     for case in cases:
         by_patient[case.patient].append(case)
@@ -79,7 +84,7 @@ def split_cases(cases: list[Case], settings: SplitSettings) -> Split:
 
 
 def held_out_groups(split: Split, members: int) -> list[set[str]]:
-    """For each member of a committee, the patients that it must not learn from."""
+    """Return the patients that each member of an ensemble must not learn from."""
     if members == 1:
         return [{case.patient for case in split.validation}]
     settings = (SplitSettings(folds=members, fold=n + 1) for n in range(members))
@@ -91,10 +96,10 @@ def _rounded(share: float, patients: list[str]) -> int:
 
 
 def _stratum(cases: list[Case]) -> tuple[bool, bool]:
-    phases = {shot.phase for case in cases for shot in case.shots}
+    phases = {annotation.phase for case in cases for annotation in case.annotations}
     return any(case.has_lesion for case in cases), len(phases) > 2
 
 
 def _shuffle_key(patient: str, seed: int) -> bytes:
-    """A patient's place in the draw, which doesn't depend on who else is in it."""
+    """Return a patient's place in the draw, which doesn't depend on who else is in it."""
     return hashlib.sha256(f"{seed}:{patient}".encode()).digest()

@@ -33,7 +33,16 @@ SEPARATORS = "\t;,| "
 _DAY_ZERO = datetime(1899, 12, 31)
 
 Record = tuple[int, list[str]]
-"""A row's number, as a spreadsheet shows it, and its cells."""
+"""A record is a row's number, as a spreadsheet shows it, and its cells."""
+
+
+T = TypeVar("T")
+H = TypeVar("H", bound=Hashable)
+
+_REMARK = re.compile(r"[(\[].*[)\]]")
+_FOREIGN_UNIT = re.compile(
+    r"[(\[](in )?(min|mins|minutes|ms|frames?|h+:mm|hh:mm:ss:ff)[)\]]", re.IGNORECASE
+)
 
 
 class NoTableError(InputError):
@@ -41,13 +50,18 @@ class NoTableError(InputError):
 
 
 class Records(NamedTuple):
+    """Holds a table's rows, and the separator that they were split at."""
+
     separator: str
-    """Empty for a workbook."""
+    """It is empty for a workbook."""
     rows: Iterator[Record]
 
 
 def read_records(path: Path, title: str, is_first: Callable[[list[str]], bool]) -> Records:
-    """The rows that aren't empty, from the first that `is_first` accepts. Errors say `title`."""
+    """Return the rows that aren't empty, from the first that `is_first` accepts.
+
+    Errors say `title`.
+    """
     content = read_bytes(path, title)
     if content.startswith(b"PK\3\4"):
         tables = [("", rows) for rows in _worksheets(content, title) if _begins(rows, is_first)]
@@ -163,7 +177,10 @@ def _shown(cell: Any) -> str:
 
 
 def _shown_time(total_s: float, number_format: str) -> str:
-    """A spreadsheet stores a typed 12:30 as hours and minutes, but shows it as it was typed."""
+    """Format a time as its cell shows it.
+
+    A spreadsheet stores a typed 12:30 as hours and minutes, but shows it as it was typed.
+    """
     minutes, seconds = divmod(total_s, 60)
     hours, minutes = divmod(int(minutes), 60)
     units = re.sub(r"\[\$[^\]]*\]", "", number_format).casefold()
@@ -177,27 +194,24 @@ def _too_large(title: str, limit: str) -> LimitError:
     return LimitError(f"Can't read {title}: it is larger than the limit of {limit}.")
 
 
-T = TypeVar("T")
-H = TypeVar("H", bound=Hashable)
-
-_REMARK = re.compile(r"[(\[].*[)\]]")
-_FOREIGN_UNIT = re.compile(
-    r"[(\[](in )?(min|mins|minutes|ms|frames?|h+:mm|hh:mm:ss:ff)[)\]]", re.IGNORECASE
-)
-
-
 @dataclass(frozen=True)
 class TableSchema:
-    """What a kind of table holds."""
+    """Names the columns that a kind of table holds."""
 
     title: str
     columns: Mapping[str, str]
-    """Each column's other headings, with spaces between. The first column marks the header."""
+    """This gives each column's other headings, with spaces between.
+
+    The first column marks the header.
+    """
     required: Sequence[str]
 
     @classmethod
     def of(cls, title: str, required: str, optional: str = "", **others: str) -> "TableSchema":
-        """From names with spaces between. `others` adds columns that have other headings."""
+        """Build a schema from names with spaces between.
+
+        `others` adds columns that have other headings.
+        """
         columns = dict.fromkeys(f"{required} {optional}".split(), "")
         return cls(title, columns | others, required.split())
 
@@ -209,7 +223,7 @@ class TableSchema:
         return next(iter(self.columns)) in found and len(found) > 1
 
     def open(self, path: Path) -> tuple[Record, Records]:
-        """The header, and the rows below it."""
+        """Return the header, and the rows below it."""
         try:
             records = read_records(path, self.title, self.is_header)
         except NoTableError:
@@ -220,7 +234,7 @@ class TableSchema:
         return next(records.rows), records
 
     def columns_in(self, path: Path) -> set[str]:
-        """Empty if the file is some other table."""
+        """Return the known columns in a file's header, or none if it is some other table."""
         try:
             (_, header), _ = self.open(path)
         except NoTableError:
@@ -238,12 +252,15 @@ class TableSchema:
 
 @dataclass(eq=False, slots=True)
 class Row:
-    """A fault goes to the report with its row and column, and the cell then reads as None."""
+    """Holds one row's cells.
+
+    A fault goes to the log with its row and column, and the cell then reads as None.
+    """
 
     title: str
     number: int
     cells: dict[str, str]
-    """Has every column of the header, also where the cell is empty."""
+    """It has every column of the header, also where the cell is empty."""
     log: ProblemLog
     separator: str = ""
     faulty: bool = False
@@ -277,6 +294,7 @@ class Row:
 
 
 def read_rows(path: Path, schema: TableSchema, log: ProblemLog) -> list[Row]:
+    """Read the rows below a table's header, with each cell named by what its column means."""
     (_, header), (separator, records) = schema.open(path)
     positions = _positions(header, schema)
     folded = [cell.casefold() for cell in header]
@@ -300,7 +318,7 @@ def read_rows(path: Path, schema: TableSchema, log: ProblemLog) -> list[Row]:
 
 
 def unread_columns(path: Path, schema: TableSchema) -> list[str]:
-    """As a spreadsheet's letters."""
+    """Return the columns that are not read, as a spreadsheet's letters."""
     (_, header), _ = schema.open(path)
     read = _positions(header, schema).values()
     return [_letter(at) for at, cell in enumerate(header) if cell and at not in read]
@@ -315,12 +333,19 @@ def grouped(rows: Iterable[Row], column: str, parse: Parser[H]) -> dict[H, list[
 
 
 def agreed(rows: Iterable[Row], column: str, parse: Parser[T]) -> T | None:
-    """A value that belongs to all these rows, and need only stand in one of them."""
+    """Return a value that belongs to all these rows, and need only stand in one of them."""
     given = [(row, value) for row in rows if (value := row.get(column, parse)) is not None]
     for row, value in given[1:]:
         if value != given[0][1]:
             row.fault(column, f"differs from that of row {given[0][0].number}, of the same case")
     return given[0][1] if given else None
+
+
+def first_only(rows: Sequence[Row], column: str) -> Row:
+    """Return the first of rows that share a cell which must be unique, and fault the others."""
+    for repeat in rows[1:]:
+        repeat.fault(column, f"repeats that of row {rows[0].number}")
+    return rows[0]
 
 
 def in_order(rows: Iterable[Row], column: str, parse: Parser[float]) -> list[tuple[float, Row]]:

@@ -22,6 +22,8 @@ Flags = NDArray[np.bool_]
 
 
 class Bootstrap:
+    """Draws the patients with replacement, and weighs each item by its patient's draws."""
+
     def __init__(self, patients: Sequence[str], draws: int = DRAWS) -> None:
         """`patients` has an entry for each item."""
         order = {patient: index for index, patient in enumerate(dict.fromkeys(patients))}
@@ -31,17 +33,17 @@ class Bootstrap:
         self.weights: Values = np.vstack([np.ones(count), drawn])[:, self.patient_of]
 
     def ratio(self, numerators: ArrayLike, denominators: ArrayLike) -> Values:
-        """Pools the items, which lie along the first axis."""
+        """Divide the sums over the items, which lie along the first axis."""
         above, below = np.asarray(numerators, float), np.asarray(denominators, float)
         return divide(self.weights @ above, self.weights @ below)
 
     def mean(self, values: ArrayLike) -> Values:
-        """Over the items that have a value."""
+        """Return the mean over the items that have a value."""
         numbers = np.asarray(values, float)
         return self.ratio(np.nan_to_num(numbers), ~np.isnan(numbers))
 
     def pooled_mean(self, rows: Sequence[ArrayLike]) -> Values:
-        """Over the defined values of all items, each of which has a row of any length."""
+        """Return the mean of all defined values. Each item has a row of any length."""
         numbers = [np.asarray(row, float) for row in rows]
         return self.ratio([np.nansum(n) for n in numbers], [np.sum(~np.isnan(n)) for n in numbers])
 
@@ -52,7 +54,7 @@ class Bootstrap:
         return np.array([np.median(sample) if len(sample) else np.nan for sample in drawn])
 
     def interval(self, score: Values) -> tuple[float, float] | None:
-        """None if the score rests on one patient."""
+        """Return the 95% interval, or None if the score rests on one patient."""
         defined = score[1:][np.isfinite(score[1:])]
         if self.patients < 2 or len(defined) < LEAST_DEFINED * len(score):
             return None
@@ -61,7 +63,7 @@ class Bootstrap:
 
 
 def divide(numerators: ArrayLike, denominators: ArrayLike) -> Values:
-    """0/0 is NaN, without a warning."""
+    """Divide, and give NaN for 0/0 without a warning."""
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.asarray(np.divide(numerators, denominators), float)
 

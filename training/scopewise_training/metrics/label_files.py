@@ -33,14 +33,21 @@ _FILE_NAME = re.compile(
 )
 
 
+LONGEST_VIDEO_S = 10_000
+"""A file with more rows than this is not taken to have one a second."""
+LEAST_CHANGES = 3
+
+
 @dataclass(frozen=True)
 class LabelFile:
+    """Holds one video's labels, as its file gives them."""
+
     title: str
     frames: Integers
-    """From 0, at a rate that is not known yet."""
+    """They count from 0, at a rate that is not known yet."""
     labels: list[str]
     is_array: bool = False
-    """Its labels are columns, counted from 0, and it has a row for each second."""
+    """An array's labels are columns, counted from 0, and it has a row for each second."""
     logits: Values | None = None
 
 
@@ -117,7 +124,7 @@ def dataset_named(name: str) -> str:
 
 
 def detect_dataset(truth: Sequence[LabelFile], predicted: Sequence[LabelFile]) -> str | None:
-    """The first that has all the names in use. Numbers alone don't tell."""
+    """Return the first dataset that has all the names in use. Numbers alone don't tell."""
     names = _names(truth) or _names(predicted)
     for dataset, protocol in PROTOCOLS.items():
         with suppress(InputError):
@@ -127,7 +134,10 @@ def detect_dataset(truth: Sequence[LabelFile], predicted: Sequence[LabelFile]) -
 
 
 class PhaseNames:
-    """Without a protocol, a phase is spelled as it was first met."""
+    """Gives each label its one spelling.
+
+    Without a protocol, a phase is spelled as it was first met.
+    """
 
     def __init__(self, protocol: PhaseProtocol | None) -> None:
         self._protocol = protocol
@@ -175,18 +185,15 @@ def _order(phase: str) -> tuple[bool, int]:
     return phase == BACKGROUND, _number(phase) or 0
 
 
-LONGEST_VIDEO_S = 10_000
-"""A file with more rows than this is not taken to have one a second."""
-LEAST_CHANGES = 3
-
-
 class FilePair(NamedTuple):
+    """Holds one video's true and predicted labels."""
+
     truth: LabelFile
     predicted: LabelFile
 
 
 class AlignedRows(NamedTuple):
-    """The seconds to score, and each one's row in the two files."""
+    """Holds the seconds to score, and each one's row in the two files."""
 
     seconds: Integers
     truth: Integers
@@ -194,7 +201,7 @@ class AlignedRows(NamedTuple):
 
 
 def counts_video_frames(pairs: Sequence[FilePair], video_fps: float) -> bool:
-    """Whether the truth's numbers count a video's frames, and not seconds."""
+    """Tell whether the truth's numbers count a video's frames, and not seconds."""
     written = [pair for pair in pairs if not pair.truth.is_array]
     changes = []
     for truth, predicted in written:
@@ -210,7 +217,10 @@ def counts_video_frames(pairs: Sequence[FilePair], video_fps: float) -> bool:
 
 
 def align(pair: FilePair, truth_fps: float, video_fps: float) -> AlignedRows:
-    """Each second is scored at its first frame. An end that is one second longer is trimmed."""
+    """Pair the two files' rows.
+
+    Each second is scored at its first frame. An end that is one second longer is trimmed.
+    """
     truth, predicted = pair
     predicted_fps = truth_fps = 1 if truth.is_array else truth_fps
     if predicted.is_array or _is_finer(truth, predicted, video_fps):
@@ -239,7 +249,7 @@ def _skips(file: LabelFile) -> bool:
 
 
 def _is_finer(file: LabelFile, other: LabelFile, video_fps: float) -> bool:
-    """Whether its last number is nearer to `video_fps` times the other's than to the same."""
+    """Tell whether a file has nearer `video_fps` times the other's frames than as many."""
     return bool(file.frames[-1] + 1 > math.sqrt(video_fps) * (other.frames[-1] + 1))
 
 

@@ -16,16 +16,19 @@ from scopewise_media.frame import Frame, Picture
 from scopewise_schemas.base import Schema, Side, Task
 from scopewise_schemas.errors import InputError
 from scopewise_schemas.results import Input, Notice
-from scopewise_training.data.cases import Case, Shot, Take
+from scopewise_training.data.cases import Annotation, Case, CaseSample
 
 
 class Observation(Schema):
     """Holds a model's answers to one item beside the truth. Each task defines a subclass."""
 
     patient: str
-    """Tells patients apart without naming them."""
+    """It tells patients apart without naming them."""
     unfamiliar: bool | None = None
-    """Whether the result warned of unfamiliar input. None if only labels are known."""
+    """This says whether the result warned of unfamiliar input.
+
+    It is None if only labels are known.
+    """
     kind: str
     """Each subclass fixes this to a name of its own, by which a stored item is opened again."""
 
@@ -39,9 +42,9 @@ class Observations(Schema):
     provider: str = ""
     benchmark: bool = False
     phases: list[str] = Field(default_factory=list)
-    """Those that the model can answer, in its order."""
+    """The model can answer these phases, in this order."""
     class_counts: list[dict[str, int]] = Field(default_factory=list)
-    """Of each model's training data."""
+    """These count the classes in each model's training data."""
     items: list[SerializeAsAny[Observation]]
     notes: list[str] = Field(default_factory=list)
 
@@ -61,7 +64,7 @@ class Observations(Schema):
 
     @classmethod
     def pool(cls, parts: Sequence["Observations"]) -> "Observations":
-        """Joins folds. Each item keeps the threshold and the baseline of its own model."""
+        """Join folds. Each item keeps the threshold and the baseline of its own model."""
         if len({(part.task, part.benchmark) for part in parts}) != 1:
             raise InputError("Only observations of one task, by one protocol, can be pooled.")
         return cls(
@@ -83,19 +86,24 @@ class Observations(Schema):
 
 @dataclass
 class Replay:
-    """It can be read once, and then holds the shots that it gave."""
+    """Gives a case's pictures to an analyser as a recording, one at a time.
 
-    takes: Iterable[Take]
+    It can be read once, and then holds the annotations that it gave.
+    """
+
+    samples: Iterable[CaseSample]
     fps: float = 1
     is_stills: bool = False
     file_count: int = 1
     expected_duration_s: float | None = None
     warnings: list[Notice] = field(default_factory=list)
-    shots: list[Shot] = field(default_factory=list)
+    annotations: list[Annotation] = field(default_factory=list)
 
     @classmethod
     def of(cls, case: Case, fps: float) -> "Replay":
-        return cls(case.takes(), fps, case.is_stills, len(case.shots) if case.is_stills else 1)
+        return cls(
+            case.samples(), fps, case.is_stills, len(case.annotations) if case.is_stills else 1
+        )
 
     @property
     def stated_sides(self) -> list[Side | None]:
@@ -103,20 +111,20 @@ class Replay:
 
     @property
     def input(self) -> Input:
-        duration_s = self.shots[-1].time_s + 1 / self.fps if self.shots else 0
-        return Input(duration_s=duration_s, frames_read=len(self.shots), partial=False)
+        duration_s = self.annotations[-1].time_s + 1 / self.fps if self.annotations else 0
+        return Input(duration_s=duration_s, frames_read=len(self.annotations), partial=False)
 
     def frames(self, fps: float, least_side: int | None = None) -> Iterator[Frame]:
-        return (take.frame for take in self._read())
+        return (sample.frame for sample in self._read())
 
     def pictures(self, fps: float) -> Iterator[tuple[float, Picture]]:
-        for position, take in enumerate(self._read()):
-            yield position if self.is_stills else take.frame.time_s, take.uncropped
+        for position, sample in enumerate(self._read()):
+            yield position if self.is_stills else sample.frame.time_s, sample.uncropped
 
-    def _read(self) -> Iterator[Take]:
-        for take in self.takes:
-            self.shots.append(take.shot)
-            yield take
+    def _read(self) -> Iterator[CaseSample]:
+        for sample in self.samples:
+            self.annotations.append(sample.annotation)
+            yield sample
 
 
 def warns_of_unfamiliar(warnings: Iterable[Notice]) -> bool:

@@ -26,27 +26,9 @@ from scopewise_training.metrics.report import (
     Traces,
 )
 
-
-def render_page(report: EvaluationReport) -> str:
-    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
-    environment.filters |= {"cell": _cell, "picture": _picture}
-    template = files(__package__).joinpath("page.html").read_text(encoding="utf-8")
-    return environment.from_string(template).render(report=report, counts=report.counts())
-
-
-def _cell(value: Cell) -> str:
-    if value is None or isinstance(value, str):
-        return "–" if value is None else value
-    return f"{value:,}" if isinstance(value, int) else f"{value:.2f}"
-
-
-def _picture(plot: Plot) -> str:
-    return f"data:image/svg+xml;base64,{b64encode(draw_svg(plot)).decode()}"
-
-
 BLUE, ORANGE, GREY, INK = "#0072b2", "#e69f00", "#c9ced4", "#1f2933"
 COLOURS = (BLUE, ORANGE, "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442", "#3b3b3b")
-"""Okabe and Ito's, which people with any colour blindness can tell apart."""
+"""These are Okabe and Ito's, which people with any colour blindness can tell apart."""
 HATCHES = ("", "////", "....")
 """They tell phases apart once the colours have run out."""
 MOST_NAMED = len(COLOURS) * len(HATCHES)
@@ -63,6 +45,23 @@ STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
     "svg.hashsalt": "scopewise",
 }
+
+
+def render_page(report: EvaluationReport) -> str:
+    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
+    environment.filters |= {"cell": _cell, "picture": _picture}
+    template = files(__package__).joinpath("page.html").read_text(encoding="utf-8")
+    return environment.from_string(template).render(report=report, counts=report.counts())
+
+
+def _cell(value: Cell) -> str:
+    if value is None or isinstance(value, str):
+        return "–" if value is None else value
+    return f"{value:,}" if isinstance(value, int) else f"{value:.2f}"
+
+
+def _picture(plot: Plot) -> str:
+    return f"data:image/svg+xml;base64,{b64encode(draw_svg(plot)).decode()}"
 
 
 def draw_svg(plot: Plot) -> bytes:
@@ -157,7 +156,7 @@ def _traces(plot: Traces) -> Figure:
         )
         axes.set(ylim=(-0.03, 1.17), yticks=(0, 1), ylabel=trace.label)
         axes.xaxis.set_major_formatter("{x:g} s")
-    keys = {"Score": BLUE, "Polyp in view": GREY, "Reported episode": ORANGE}
+    keys = {"Score": BLUE, plot.truth_label: GREY, "Reported episode": ORANGE}
     patches = [Patch(color=colour) for colour in keys.values()]
     figure.legend(patches, list(keys), loc="outside lower center", ncols=3)
     return figure

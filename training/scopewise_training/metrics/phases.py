@@ -17,18 +17,42 @@ from scopewise_training.metrics.bootstrap import Flags, Integers, Values, define
 from scopewise_training.metrics.report import percent
 
 NOT_ASSESSED = -1
-"""In place of a predicted phase. It is always a mistake."""
+"""This stands in place of a predicted phase. It is always a mistake."""
+
+
+DECIMALS = 4
+
+
+FORGIVEN_FRAMES = 10
+"""Frames are counted at one a second."""
+
+Tolerances = Sequence[tuple[int, int]]
+"""Each phase has a limit on how many phases an answer may lag at its start and lead at its end."""
+_CHOLEC80: Tolerances = [(1, 1)] * 3 + [(1, 2)] * 2 + [(2, 2)] * 2
+TOLERANCES: dict[str, Tolerances] = {"cholec80": _CHOLEC80, "m2cai16": [(1, 1), *_CHOLEC80]}
+
+
+OVERLAPS = (10, 25, 50)
+"""Each is the least intersection over union of a match, in percent."""
+
+
+UNKNOWN = -1
+"""This stands in place of a true phase that the model lacks."""
+NEVER = 1_000_000
+"""This is the rank of such a phase."""
 
 
 class LabelRun(NamedTuple):
+    """Marks a stretch of one label in a row."""
+
     label: int
     start: int
     end: int
-    """Just past its last place."""
+    """It lies just past its last place."""
 
 
 def runs(labels: ArrayLike, times_s: ArrayLike | None = None) -> list[LabelRun]:
-    """With times, a hole in the recording ends a run too."""
+    """Split a row into runs of one label. With times, a gap in the recording ends a run too."""
     row = np.asarray(labels, np.int64)
     breaks = np.diff(row) != 0
     if times_s is not None:
@@ -38,17 +62,14 @@ def runs(labels: ArrayLike, times_s: ArrayLike | None = None) -> list[LabelRun]:
 
 
 def ends_s(times_s: ArrayLike, fps: float) -> Values:
-    """A frame stands until the next one, or for one step before a hole."""
+    """Return when each frame ends: at the next one, or after one step where a gap follows."""
     starts = np.asarray(times_s, float)
     waits = np.diff(starts, append=np.inf)
     return np.asarray(starts + np.where(waits <= LONGEST_HOLD_S, waits, 1 / fps))
 
 
-DECIMALS = 4
-
-
 class PhaseLabels(NamedTuple):
-    """One video's phase numbers."""
+    """Holds one video's true and predicted phase numbers."""
 
     truth: Integers
     predicted: Integers
@@ -58,7 +79,7 @@ class PhaseLabels(NamedTuple):
 
 
 class PhaseCounts(NamedTuple):
-    """Frames, as videos × phases."""
+    """Counts frames, as videos × phases."""
 
     true: Values
     predicted: Values
@@ -73,7 +94,10 @@ class PhaseCounts(NamedTuple):
 
     @property
     def claimed(self) -> Values:
-        """Frames not assessed count against their phase's precision, or silence would raise it."""
+        """Return precision's denominator.
+
+        Frames not assessed count against their phase's precision, or silence would raise it.
+        """
         return self.predicted + self.unassessed
 
     @property
@@ -84,7 +108,7 @@ class PhaseCounts(NamedTuple):
         return divide(self.hits.sum(1), self.true.sum(1))
 
     def rule_a(self) -> dict[str, Values]:
-        """A score is undefined only where its denominator is 0."""
+        """Return scores that are undefined only where its denominator is 0."""
         return {
             "precision": divide(self.hits, self.claimed),
             "recall": divide(self.hits, self.true),
@@ -93,7 +117,7 @@ class PhaseCounts(NamedTuple):
         }
 
     def rule_b(self) -> dict[str, Values]:
-        """Also undefined where the video lacks the phase."""
+        """Return scores that are also undefined where the video lacks the phase."""
         return {name: np.where(self.true, cells, np.nan) for name, cells in self.rule_a().items()}
 
 
@@ -106,7 +130,7 @@ def strict_details(tally: PhaseCounts) -> dict[str, Any]:
 
 
 def mean_and_std(values: Values) -> dict[str, Any]:
-    """In percent. One undefined value makes both undefined."""
+    """Return the mean and the deviation in percent. One undefined value makes both undefined."""
     mean = values.mean() if len(values) else np.nan
     std = values.std(ddof=1) if len(values) > 1 else np.nan
     return {"mean": percent(mean, DECIMALS), "std": percent(std, DECIMALS)}
@@ -124,17 +148,11 @@ def _averages(cells: Values) -> dict[str, float | None]:
     }
 
 
-FORGIVEN_FRAMES = 10
-"""At one a second."""
-
-Tolerances = Sequence[tuple[int, int]]
-"""For each phase, how many phases an answer may lag at its start and lead at its end."""
-_CHOLEC80: Tolerances = [(1, 1)] * 3 + [(1, 2)] * 2 + [(2, 2)] * 2
-TOLERANCES: dict[str, Tolerances] = {"cholec80": _CHOLEC80, "m2cai16": [(1, 1), *_CHOLEC80]}
-
-
 def accepted(video: PhaseLabels, tolerances: Tolerances, *, legacy: bool) -> Flags:
-    """The `legacy` script tests a segment's last frames, but forgives its first ones for it."""
+    """Mark the frames that count as right.
+
+    The `legacy` script tests a segment's last frames, but forgives its first ones for it.
+    """
     lead = np.where(video.predicted == NOT_ASSESSED, np.nan, video.predicted - video.truth)
     right = lead == 0
     for phase, start, end in runs(video.truth):
@@ -147,10 +165,12 @@ def accepted(video: PhaseLabels, tolerances: Tolerances, *, legacy: bool) -> Fla
 
 
 class RelaxedScores(NamedTuple):
+    """Holds the relaxed scores of each video and phase."""
+
     accuracy: Values
-    """For each video."""
+    """It has a value for each video."""
     unclipped: dict[str, Values]
-    """Videos × phases. A forgiven frame counts for two phases, so a value can pass 1."""
+    """Each is videos × phases. A forgiven frame counts for two phases, so a value can pass 1."""
 
     @classmethod
     def of(
@@ -180,12 +200,8 @@ class RelaxedScores(NamedTuple):
         return details
 
 
-OVERLAPS = (10, 25, 50)
-"""The least intersection over union of a match, in percent."""
-
-
 def edit_score(truth: Sequence[LabelRun], predicted: Sequence[LabelRun]) -> float:
-    """One less the Levenshtein distance between the orders of phases, over the longer's length."""
+    """Return 1 less the Levenshtein distance of the phases' orders, over the longer's length."""
     answers = np.array([run.label for run in predicted])
     distances = places = np.arange(len(answers) + 1)
     for row, run in enumerate(truth, 1):
@@ -196,7 +212,7 @@ def edit_score(truth: Sequence[LabelRun], predicted: Sequence[LabelRun]) -> floa
 
 
 def matches(truth: Sequence[LabelRun], predicted: Sequence[LabelRun]) -> list[int]:
-    """At each overlap, how many true segments are some predicted segment's best match."""
+    """Count, at each overlap, how many true segments are some predicted segment's best match."""
     labels, starts, ends = np.array(truth).T
     best = np.zeros(len(truth))
     for label, start, end in predicted:
@@ -209,11 +225,11 @@ def matches(truth: Sequence[LabelRun], predicted: Sequence[LabelRun]) -> list[in
 
 
 class SegmentalScores(NamedTuple):
-    """A row for each video."""
+    """Holds the edit score and the counts of segments, with a row for each video."""
 
     edit: Values
     matched: Values
-    """Videos × overlaps."""
+    """It is videos × overlaps."""
     true: Values
     predicted: Values
 
@@ -239,14 +255,11 @@ class SegmentalScores(NamedTuple):
         }
 
 
-UNKNOWN = -1
-"""In place of a true phase that the model lacks."""
-NEVER = 1_000_000
-"""The rank of such a phase."""
-
-
 def frame_ranks(truth: Integers, probabilities: Values) -> list[int | None]:
-    """From 1, and last among equals. None for a row of NaN, which was not assessed."""
+    """Rank each true phase from 1, and last among equals.
+
+    A row of NaN was not assessed, and gets None.
+    """
     own = probabilities[np.arange(len(truth)), truth, None]
     ranks = np.where(truth == UNKNOWN, NEVER, (probabilities >= own).sum(1))
     assessed = ~np.isnan(probabilities[:, 0])
@@ -256,7 +269,7 @@ def frame_ranks(truth: Integers, probabilities: Values) -> list[int | None]:
 def segment_ranks(
     truth: Integers, probabilities: Values, times_s: Sequence[float], background: Flags
 ) -> list[int | None]:
-    """Each true segment is answered as one clip, by the mean of its frames' probabilities."""
+    """Rank each true segment as one clip, by the mean of its frames' probabilities."""
     segments = [run for run in runs(truth, times_s) if not background[run.start]]
     means = np.array([defined_mean(probabilities[run.start : run.end], 0) for run in segments])
     return frame_ranks(np.array([run.label for run in segments]), means) if segments else []

@@ -16,13 +16,20 @@ from scopewise_training.metrics.report import Curves, Line, Measurements
 MOST_POINTS = 400
 
 
+BINS = 10
+
+
 class Areas(NamedTuple):
+    """Holds the areas under the ROC and precision-recall curves, for each draw."""
+
     auc: Values
     average_precision: Values
     trapezoid_precision: Values
 
 
 class Ranking:
+    """Sorts scores once, and gives their curves and areas under any weights of the items."""
+
     def __init__(self, truth: Sequence[ArrayLike], scores: Sequence[ArrayLike]) -> None:
         """Each item has a row of labels and a row of scores."""
         rows = [np.asarray(row, bool) for row in truth]
@@ -41,14 +48,14 @@ class Ranking:
         self._once = np.ones(len(rows))
 
     def areas(self, weights: Values) -> Areas:
-        """`weights` is draws × items."""
+        """Return the areas under the curves for each draw. `weights` is draws × items."""
         return Areas(*np.array([self._areas(row) for row in weights]).T)
 
     def auc(self) -> float:
         return self._areas(self._once)[0]
 
     def constant_auc(self, weights: Values) -> Values:
-        """Of giving every item one score: a half, where there is anything to rank."""
+        """Return the AUC of one score for all items: a half, if there is anything to rank."""
         return np.full(len(weights), np.nan if np.isnan(self.auc()) else 0.5)
 
     def roc(self, label: str) -> Line:
@@ -60,7 +67,10 @@ class Ranking:
         return _line(label, recall, precision)
 
     def _curves(self, weights: Values) -> tuple[Values, Values, Values]:
-        """From the point at which nothing is flagged, where precision counts as 1."""
+        """Return the false positive rate, recall and precision.
+
+        They start where nothing is flagged, and precision counts as 1.
+        """
         hits, alarms = (self._positives @ weights).cumsum(), (self._negatives @ weights).cumsum()
         precision = np.divide(hits, hits + alarms, np.ones(len(hits)), where=hits + alarms > 0)
         return divide(alarms, alarms[-1]), divide(hits, hits[-1]), precision
@@ -81,16 +91,16 @@ def _line(label: str, x: Values, y: Values) -> Line:
     return Line(label=label, x=x[kept].round(4).tolist(), y=y[kept].round(4).tolist())
 
 
-BINS = 10
-
-
 def add_reliability(
     found: Measurements,
     truth: Sequence[ArrayLike],
     probabilities: Sequence[ArrayLike],
     bootstrap: Bootstrap,
 ) -> None:
-    """Each item has a row of outcomes and a row of their probabilities, NaN where it has none."""
+    """Add the calibration error and its plot.
+
+    Each item has a row of outcomes and a row of their probabilities, NaN where it has none.
+    """
     counts, stated, happened = np.zeros((3, len(truth), BINS))
     for item, (outcomes, chances) in enumerate(zip(truth, probabilities, strict=True)):
         known = ~np.isnan(np.asarray(chances, float))

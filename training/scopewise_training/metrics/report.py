@@ -13,6 +13,8 @@ Cell = str | int | float | None
 
 
 class Table(Schema):
+    """Holds one table of a report."""
+
     title: str
     caption: str = ""
     columns: list[str]
@@ -20,30 +22,36 @@ class Table(Schema):
 
 
 class Line(Schema):
+    """Holds one named line of a plot."""
+
     label: str
     x: list[float]
     y: list[float]
 
 
 class BasePlot(Schema):
+    """Holds the title and caption that every plot has."""
+
     title: str
     caption: str = ""
 
 
 class Curves(BasePlot):
-    """Lines in the unit square."""
+    """Plots lines in the unit square."""
 
     kind: Literal["curves"] = "curves"
     x_label: str = "False positive rate"
     y_label: str = "Sensitivity"
     lines: list[Line]
     chance: tuple[float, float] = (0, 1)
-    """The height of a guess's line, at the left and at the right."""
+    """This is the height of a guess's line, at the left and at the right."""
     guide: str = "Chance"
-    """That line's name."""
+    """This is that line's name."""
 
 
 class Bars(BasePlot):
+    """Plots groups of bars."""
+
     kind: Literal["bars"] = "bars"
     x_label: str
     y_label: str
@@ -52,6 +60,8 @@ class Bars(BasePlot):
 
 
 class Confusion(BasePlot):
+    """Plots a confusion matrix."""
+
     kind: Literal["confusion"] = "confusion"
     truth: list[str]
     predicted: list[str]
@@ -59,27 +69,35 @@ class Confusion(BasePlot):
 
 
 class Ribbon(Schema):
+    """Holds one operation's runs of true and of predicted phases."""
+
     label: str
     truth: list[tuple[int, int, int]]
-    """The phase's index, or -1 where nothing was assessed, then its first frame and its end."""
+    """A run is a phase's index, or -1 if it was not assessed, its first frame and its end."""
     predicted: list[tuple[int, int, int]]
 
 
 class Ribbons(BasePlot):
+    """Plots each operation's phases over time."""
+
     kind: Literal["ribbons"] = "ribbons"
     phases: list[str]
     ribbons: list[Ribbon]
 
 
 class Trace(Line):
-    """Scores over time."""
+    """Holds one recording's scores over time, with its true and its reported episodes."""
 
     truth: list[tuple[float, float]]
     reported: list[tuple[float, float]]
 
 
 class Traces(BasePlot):
+    """Plots each recording's scores over time."""
+
     kind: Literal["traces"] = "traces"
+    truth_label: str
+    """The legend calls the true episodes this."""
     traces: list[Trace]
 
 
@@ -88,7 +106,7 @@ Plot = Curves | Bars | Confusion | Ribbons | Traces
 
 @dataclass
 class Measurements:
-    """What a task's scoring adds to a report."""
+    """Holds what a task's scoring adds to a report."""
 
     counts: dict[str, int] = field(default_factory=dict)
     scores: dict[str, Values] = field(default_factory=dict)
@@ -99,6 +117,8 @@ class Measurements:
 
 
 class EvaluationReport(Schema):
+    """Holds all that an evaluation found: scores, intervals, tables and plots."""
+
     task: Task
     model: str
     provider: str
@@ -106,11 +126,11 @@ class EvaluationReport(Schema):
     scores: dict[str, float]
     """Shares run from 0 to 1. A score that is undefined is left out."""
     intervals: dict[str, tuple[float, float]]
-    """95%, from drawing the patients again."""
+    """These are 95% intervals, from drawing the patients again."""
     headline: dict[str, str]
-    """The scores to read first, each with its name in words."""
+    """These are the scores to read first, each with its name in words."""
     details: dict[str, Any]
-    """Phase scores under every convention, in percent."""
+    """These are phase scores under every convention, in percent."""
     notes: list[str]
     tables: list[Table]
     plots: list[Plot]
@@ -126,7 +146,7 @@ def percent(share: SupportsFloat, decimals: int = 2) -> float | None:
 
 
 def in_percent(report: EvaluationReport) -> dict[str, Any]:
-    """A phase report, as `scopewise score` prints it."""
+    """Return a phase report, as `scopewise score` prints it."""
     scores = {
         name: {
             "value": percent(value),

@@ -9,13 +9,15 @@ Changes = Mapping[str, Any]
 
 @dataclass(frozen=True)
 class Ablation:
+    """Describes one of the papers' ablation tables."""
+
     source: str
     rows: Mapping[str, Changes]
-    """Each row's changes to the settings."""
+    """These are each row's changes to the settings."""
     shared: tuple[str, ...] = ()
-    """The stages that no row's changes reach, which are trained once for all rows."""
+    """No row's changes reach these stages, so they are trained once for all rows."""
     steps: Mapping[str, int] = field(default_factory=dict)
-    """Rows that differ only in the DDIM steps of one model."""
+    """These rows differ only in the DDIM steps of one model."""
 
 
 def _rules(*kept: str) -> Changes:

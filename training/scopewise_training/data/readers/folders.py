@@ -16,16 +16,18 @@ PICTURE = r"\.(?:jpe?g|png|bmp|tiff?|webp|p[bgnp]m)"
 VIDEO = r"\.(?:mp4|m4v|mov|mkv|webm|avi|wmv|flv|mxf|dv|mpe?g|m2?ts|ts|vob|h26[45])"
 RECORDING = rf"(?:{VIDEO}|{PICTURE}|\.dcm)"
 _IGNORED_PREFIXES = (".", "~$", "__MACOSX")
-"""How the names of hidden files, of Excel's locks and of macOS's leftovers begin."""
+"""The names of hidden files, of Excel's locks and of macOS's leftovers begin with these."""
 
 
 class Folder:
+    """Lists the files below a folder once, and searches them by pattern."""
+
     def __init__(self, root: Path) -> None:
         # Paths are compared, so none may hold "..". Otherwise a link keeps its own name.
         self.root = root.resolve() if ".." in root.parts else root.absolute()
 
     def matching(self, ending: str) -> list[tuple[re.Match[str], Path]]:
-        """The files whose path ends in this pattern, in any letter case, in order of name."""
+        """Return the files whose path ends in this pattern, in any case, in order of name."""
         search = re.compile(f"/(?:{ending})$", re.IGNORECASE).search
         found = [match for name in self._names if (match := search(name))]
         found.sort(key=lambda match: (_natural(match[0]), match.string))
@@ -38,7 +40,7 @@ class Folder:
         return found[0][1]
 
     def by_name(self, ending: str) -> dict[str, list[Path]]:
-        """Keyed by the pattern's first group, in lower case."""
+        """Return the matching files, keyed by the pattern's first group, in lower case."""
         files = defaultdict(list)
         for match, path in self.matching(ending):
             files[match[1].casefold()].append(path)
@@ -76,7 +78,7 @@ def only(paths: list[Path]) -> Path:
 
 
 def _natural(name: str) -> str:
-    """Sorts frame 9 before frame 10."""
+    """Return a key that sorts frame 9 before frame 10."""
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name.casefold())
 
 
@@ -84,10 +86,10 @@ class PublicDataset(NamedTuple):
     """Describes how a public dataset is recognised and read, as it is downloaded."""
 
     marker: str
-    """The pattern of a file by which it is recognised."""
+    """The dataset is recognised by a file of this pattern."""
     read: Callable[[Folder, float, ProblemLog], Dataset]
     also: tuple[str, ...] = ()
-    """Files that must be there too, where the mark is an everyday name."""
+    """These files must be there too, where the marker is an everyday name."""
 
     def is_in(self, folder: Folder) -> bool:
         return all(folder.matching(pattern) for pattern in (self.marker, *self.also))

@@ -21,14 +21,16 @@ _MISSPELT_IN_DOWNLOADS = {
 
 @dataclass(frozen=True)
 class PhaseProtocol:
+    """Lists a public dataset's phases, and says how its files count."""
+
     phases: tuple[str, ...]
     label_fps: float
-    """The rate at which its files count frames."""
+    """Its files count frames at this rate."""
     first_number: int = 0
-    """Of its first phase."""
+    """Its first phase has this number."""
 
     def phase_of(self, label: str) -> str:
-        """From a phase's name in any case, or from its number in this dataset."""
+        """Return the phase, from its name in any case, or from its number in this dataset."""
         spelling = key(label) if label[:1].isalpha() else str(_whole(label.strip()))
         try:
             return self._spellings[_MISSPELT_IN_DOWNLOADS.get(spelling, spelling)]
@@ -75,7 +77,10 @@ PROTOCOLS = {
 
 
 def read_phase_file(path: Path, title: str = "the phase file") -> list[tuple[int, str]]:
-    """Frame numbers, which rise, and their labels as written. Errors call the file `title`."""
+    """Return frame numbers, which rise, and their labels as written.
+
+    Errors call the file `title`.
+    """
     try:
         separator, records = read_records(path, title, _is_first)
     except NoTableError:
@@ -118,7 +123,7 @@ def _fitted(cells: list[str], width: int, separator: str) -> list[str]:
 
 
 def _whole(cell: str) -> int:
-    """Negative if it is no whole number."""
+    """Return a cell's whole number, or -1 if it holds none."""
     if cell.isdecimal() and len(cell) < 16:
         return int(cell)
     with suppress(CellError):

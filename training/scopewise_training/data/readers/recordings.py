@@ -21,10 +21,13 @@ from scopewise_media.frame import Mask, Picture
 from scopewise_media.recording import open_recording
 from scopewise_media.stills import read_still
 from scopewise_schemas.errors import InputError
-from scopewise_training.data.cases import Case, Part, SampledVideo, Shot, fingerprint
+from scopewise_training.data.cases import Annotation, Case, Part, SampledVideo, fingerprint
 
 _MOST_MARKED = 0.9
 """An opaque outline that marks more than this has been drawn on white."""
+
+
+T = TypeVar("T")
 
 
 def loader(path: Path, place: str) -> Callable[[], Picture]:
@@ -51,7 +54,7 @@ def check_fit(mask: Path, picture: Path) -> None:
 
 
 def shown_size(path: Path) -> tuple[int, int]:
-    """Width and height, once upright."""
+    """Return a picture's width and height, once it is upright."""
     with _opened(path) as image:
         # Pillow has turned a TIFF's size already, and would decode a PNG to look for more EXIF.
         exif = {} if image.format == "TIFF" else Image.Image.getexif(image)
@@ -60,7 +63,7 @@ def shown_size(path: Path) -> tuple[int, int]:
 
 
 def read_mask(path: Path) -> Mask:
-    """What is opaque on a transparent ground, or else what is light on black."""
+    """Return what is opaque on a transparent ground, or else what is light on black."""
     colours, opaque = _layers(path)
     return _light(colours) if opaque.all() else opaque
 
@@ -75,7 +78,7 @@ def read_outline(path: Path) -> Mask:
 
 
 def read_magenta(path: Path) -> Mask:
-    """The magenta strokes among those of other colours."""
+    """Return the magenta strokes among those of other colours."""
     colours, opaque = _layers(path)
     magenta: Mask = (colours[..., 0] > 127) & (colours[..., 1] < 100) & (colours[..., 2] > 127)
     return magenta & opaque
@@ -101,10 +104,9 @@ def _opened(path: Path) -> Iterator[Image.Image]:
         yield image
 
 
-T = TypeVar("T")
+class LabelledSpan(NamedTuple):
+    """Gives the phase of a stretch of time."""
 
-
-class PhaseSpan(NamedTuple):
     start_s: float
     end_s: float
     phase: str
@@ -124,14 +126,17 @@ def steps_before(time_s: float, fps: float) -> int:
 
 
 def overruns(end_s: float, other_end_s: float, fps: float) -> bool:
-    """By more than one step, or one second if that is longer: times are typed in seconds."""
+    """Tell whether an end lies over a step past the other.
+
+    Times are typed in seconds, so a whole second is always allowed.
+    """
     return steps_before(end_s, fps) - steps_before(other_end_s, fps) > math.ceil(fps)
 
 
 def labels_by_step(
     spans: Iterable[tuple[float, float, T]], duration_s: float, fps: float, gap: T
 ) -> list[T]:
-    """A label for each step. Where spans overlap, the one that starts later counts."""
+    """Return a label for each step. Where spans overlap, the one that starts later counts."""
     labels = [gap] * steps_before(duration_s, fps)
     for start_s, end_s, label in sorted(spans, key=lambda span: span[0]):
         first, stop = steps_before(start_s, fps), min(steps_before(end_s, fps), len(labels))
@@ -142,7 +147,10 @@ def labels_by_step(
 def resample_labels(
     labels: Sequence[tuple[int, str]], label_fps: float, duration_s: float, fps: float
 ) -> list[str]:
-    """From evenly spaced frames, which count from 0 or 1. The longer of the two ends is trimmed."""
+    """Return a label for each step, from evenly spaced frames, which count from 0 or 1.
+
+    The longer of the two ends is trimmed.
+    """
     strides = {later - earlier for (earlier, _), (later, _) in pairwise(labels)} or {1}
     if labels[0][0] > 1 or len(strides) > 1:
         raise InputError("Its frame numbers must start at 0 or 1, and rise evenly with no gap.")
@@ -159,17 +167,17 @@ def resample_labels(
     return [labels[min(steps_before(step / fps, rate), len(labels) - 1)][1] for step in steps]
 
 
-def phase_shots(phases: Iterable[str], fps: float) -> list[Shot]:
-    return [Shot(step / fps, phase=phase) for step, phase in enumerate(phases)]
+def phase_annotations(phases: Iterable[str], fps: float) -> list[Annotation]:
+    return [Annotation(step / fps, phase=phase) for step, phase in enumerate(phases)]
 
 
 def video_case(
-    patient: str, video: Path, fps: float, shots: list[Shot], part: Part | None = None
+    patient: str, video: Path, fps: float, annotations: list[Annotation], part: Part | None = None
 ) -> Case:
     return Case(
         patient.casefold(),
         fingerprint(video),
-        shots,
+        annotations,
         video=SampledVideo(video, fps),
         files=(video,),
         part=part,

@@ -13,12 +13,18 @@ from pathlib import Path
 import numpy as np
 
 from scopewise_media.frame import Mask
-from scopewise_media.phantoms import (
-    ColonoscopyPhantom,
-)
+from scopewise_media.tasks.colonoscopy import ColonoscopyPhantom
 from scopewise_schemas.errors import InputError
 from scopewise_training.data import cells
-from scopewise_training.data.cases import Case, Dataset, Part, ProblemLog, Shot, fingerprint, nth
+from scopewise_training.data.cases import (
+    Annotation,
+    Case,
+    Dataset,
+    Part,
+    ProblemLog,
+    fingerprint,
+    nth,
+)
 from scopewise_training.data.phantoms import lazy_picture, phantom_case, step_times_s
 from scopewise_training.data.readers.folders import PICTURE, VIDEO, Folder, PublicDataset, only
 from scopewise_training.data.readers.recordings import (
@@ -40,14 +46,7 @@ from scopewise_training.data.sheets import (
     sheet_schema,
     span_in,
 )
-from scopewise_training.data.tables import (
-    Row,
-    TableSchema,
-    agreed,
-    in_order,
-    read_bytes,
-    read_rows,
-)
+from scopewise_training.data.tables import Row, TableSchema, agreed, in_order, read_bytes, read_rows
 
 parse_polyp = cells.one_of({True: f"{cells.YES} polyp polyps", False: f"{cells.NO} no-polyp"})
 
@@ -75,8 +74,10 @@ def read_sheet(sheet: Sheet, fps: float) -> Dataset:
             # A video without a polyp has none in any frame.
             is_known = spans or (labels_frames and not lesion)
             frames = labels_by_step(spans, duration_s, fps, gap=False) if is_known else []
-            shots = [Shot(step / fps, lesion=polyp) for step, polyp in enumerate(frames)]
-            cases.append(replace(video_case(patient, video, fps, shots, part), lesion=lesion))
+            annotations = [
+                Annotation(step / fps, lesion=polyp) for step, polyp in enumerate(frames)
+            ]
+            cases.append(replace(video_case(patient, video, fps, annotations, part), lesion=lesion))
     return Dataset(cases)
 
 
@@ -114,7 +115,7 @@ def read_index(rows: list[Row], index: Path, fps: float, log: ProblemLog) -> Dat
     cases: list[Case] = []
     folder = index.parent
     for name, frames in index_recordings(rows, "sequence"):
-        shots, files = [], []
+        annotations, files = [], []
         for position, (_, row) in enumerate(in_order(frames, "order", cells.number)):
             picture, polyp = index_still(row, "path", folder), row.need("polyp", parse_polyp)
             mask = index_still(row, "mask", folder) if row.has("mask") else None
@@ -125,27 +126,32 @@ def read_index(rows: list[Row], index: Path, fps: float, log: ProblemLog) -> Dat
                     check_fit(mask, picture)
             load = loader(picture, row.place("path"))
             load_mask = partial(read_mask, mask) if mask else None
-            shots.append(Shot(position / fps, load, lesion=polyp, load_mask=load_mask))
+            annotations.append(Annotation(position / fps, load, lesion=polyp, load_mask=load_mask))
             files += [picture, mask] if mask else [picture]
-        cases += index_case(name, frames, shots, files)
+        cases += index_case(name, frames, annotations, files)
     return Dataset(cases)
 
 
 def draw_phantoms(seeds: range, fps: float) -> Dataset:
-    return Dataset([phantom_case(n, _phantom_shots(n, fps), patient=_colon_of(n)) for n in seeds])
+    return Dataset(
+        [phantom_case(n, _phantom_annotations(n, fps), patient=_colon_of(n)) for n in seeds]
+    )
 
 
 def _colon_of(seed: int) -> int:
-    """Each colon is recorded twice, with its polyps and without. From video labels alone, a
-    network with no pre-training can't otherwise find out what to look for."""
+    """Return the seed of a phantom's colon.
+
+    Each colon is recorded twice, with its polyps and without. From video labels alone, a network
+    with no pre-training can't otherwise find out what to look for.
+    """
     return seed - seed % 2
 
 
-def _phantom_shots(seed: int, fps: float) -> list[Shot]:
+def _phantom_annotations(seed: int, fps: float) -> list[Annotation]:
     kind, arguments = ColonoscopyPhantom, (_colon_of(seed), seed % 2 == 1)
     truth = kind(*arguments)
     return [
-        Shot(
+        Annotation(
             t,
             lazy_picture(kind.picture, kind, arguments, t),
             lesion=truth.has_polyp(t),
@@ -182,7 +188,7 @@ def read_polyp_videos(folder: Folder, fps: float, log: ProblemLog) -> Dataset:
 
 
 def shows_a_polyp(finding: str) -> bool | None:
-    """None where HyperKvasir's free text names neither a polyp in the colon nor a normal colon."""
+    """Read HyperKvasir's free text as a colon polyp, a normal colon, or None for neither."""
     if _NOT_IN_THE_COLON.search(finding) or _PERHAPS_GONE.search(finding):
         return None
     return True if _POLYP.search(finding) else False if _NORMAL.fullmatch(finding) else None
@@ -224,28 +230,28 @@ def _labelled_whole(name: str, video: Path, fps: float, polyp: bool) -> Case:
 def _ldpolypvideo_sequences(folder: Folder, fps: float, log: ProblemLog) -> Iterator[Case]:
     box_files = folder.by_name(r"((?:TrainValid|Test)/Annotations/\d+/[^/]+)\.txt")
     for number, (name, frames) in enumerate(folder.by_name(_FRAMES).items(), 1):
-        shots, files = [], list(frames)
+        annotations, files = [], list(frames)
         for position, frame in enumerate(frames):
             place = f"{nth('LDPolypVideo sequence', number)}, frame {position + 1}"
-            shot = Shot(position / fps, loader(frame, place))
+            annotation = Annotation(position / fps, loader(frame, place))
             labels = f"{name.replace('/images/', '/annotations/')}/{frame.stem.casefold()}"
             if labels in box_files:
                 with log.attempt(place):
                     boxes = _read_boxes(only(box_files[labels]))
                     fill = partial(_filled, boxes, frame) if boxes else None
-                    shot = replace(shot, lesion=bool(boxes), load_mask=fill)
+                    annotation = replace(annotation, lesion=bool(boxes), load_mask=fill)
                     files += box_files[labels]
             else:
                 log.note("Some frames of LDPolypVideo have no annotation file, and no label.")
-            shots.append(shot)
+            annotations.append(annotation)
         log.note(f"LDPolypVideo's frames have no times, and are read as {fps:g} a second.")
         part: Part = "test" if name.startswith("test") else "train"
         patient = name.replace("/images/", "-")
-        yield Case(patient, fingerprint(frames[0]), shots, files=tuple(files), part=part)
+        yield Case(patient, fingerprint(frames[0]), annotations, files=tuple(files), part=part)
 
 
 def _read_boxes(path: Path) -> list[list[int]]:
-    """Each as left, top, right and bottom."""
+    """Return each box as left, top, right and bottom."""
     words = read_bytes(path, "its annotation").removeprefix(b"\xef\xbb\xbf").split()
     numbers = [int(word) for word in words if re.fullmatch(rb"-?\d{1,9}", word)]
     if not numbers or not len(words) == len(numbers) == 1 + 4 * numbers[0]:
@@ -271,7 +277,10 @@ _LOOK_ALIKE = [
     "seq14_neg seq15_neg",
     "seq18_neg seq20_neg seq23_neg",
 ]
-"""Model-labelled: sequences that share a scene or a screen layout, and so perhaps a patient."""
+"""These groups are model-labelled.
+
+Their sequences share a scene or a screen layout, and so perhaps a patient.
+"""
 _PATIENTS = {name: group.split()[0] for group in _LOOK_ALIKE for name in group.split()}
 
 
@@ -279,19 +288,19 @@ def read_polypgen(folder: Folder, fps: float, log: ProblemLog) -> Dataset:
     masks = folder.by_name(rf"masks_(seq\d+/[^/]+?)(?:_mask)?{PICTURE}")
     cases = []
     for number, (name, frames) in enumerate(folder.by_name(POLYPGEN).items(), 1):
-        shots, files = [], list(frames)
+        annotations, files = [], list(frames)
         for position, frame in enumerate(frames):
             place = f"{nth('Sequence', number)}, frame {position + 1}"
             if name.endswith("_neg"):
-                shots.append(Shot(position / fps, loader(frame, place), lesion=False))
+                annotations.append(Annotation(position / fps, loader(frame, place), lesion=False))
             elif found := masks.get(f"{name}/{frame.stem.casefold()}"):
                 with log.attempt(f"{place}, mask"):
-                    shots.append(_masked(position / fps, frame, only(found), place))
+                    annotations.append(_masked(position / fps, frame, only(found), place))
                     files += found
             else:
                 log.problem(f"{place}: its mask is missing.")
         patient = _PATIENTS.get(name, name)
-        cases.append(Case(patient, fingerprint(frames[0]), shots, files=tuple(files)))
+        cases.append(Case(patient, fingerprint(frames[0]), annotations, files=tuple(files)))
     singles = folder.matching(rf"images_C\d/[^/]+{PICTURE}")
     log.left_out("single frames, which belong to no sequence", len(singles))
     log.note(f"PolypGen's frames have no times, and are read as {fps:g} a second.")
@@ -299,10 +308,12 @@ def read_polypgen(folder: Folder, fps: float, log: ProblemLog) -> Dataset:
     return Dataset(cases)
 
 
-def _masked(time_s: float, frame: Path, mask: Path, place: str) -> Shot:
+def _masked(time_s: float, frame: Path, mask: Path, place: str) -> Annotation:
     check_fit(mask, frame)
     load_mask = partial(read_mask, mask)
-    return Shot(time_s, loader(frame, place), lesion=bool(load_mask().any()), load_mask=load_mask)
+    return Annotation(
+        time_s, loader(frame, place), lesion=bool(load_mask().any()), load_mask=load_mask
+    )
 
 
 PUBLIC_DATASETS = {

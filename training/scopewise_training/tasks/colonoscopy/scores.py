@@ -16,7 +16,7 @@ from scopewise_inference.tasks.colonoscopy import live as polyp_tracker
 from scopewise_inference.tasks.colonoscopy.analyser import ColonoscopyAnalyser
 from scopewise_schemas.options import Options
 from scopewise_schemas.results import ColonoscopyResult, Episode
-from scopewise_training.data.cases import Case, Shot, Take
+from scopewise_training.data.cases import Annotation, Case, CaseSample
 from scopewise_training.metrics.bootstrap import Bootstrap, Flags, Values, defined_mean
 from scopewise_training.metrics.observations import (
     Observation,
@@ -28,23 +28,6 @@ from scopewise_training.metrics.observations import (
 from scopewise_training.metrics.phases import ends_s, runs
 from scopewise_training.metrics.ranking import Ranking, add_reliability
 from scopewise_training.metrics.report import Curves, Measurements, Trace, Traces
-
-
-class ColonoscopyObservation(Observation):
-    """A row for each sampled frame."""
-
-    kind: Literal["colonoscopy"] = "colonoscopy"
-    has_polyp: bool | None
-    times_s: list[float]
-    truth: list[bool | None]
-    scores: list[float | None]
-    episodes: list[int | None] = Field(default_factory=list)
-    """The number of the reported episode that holds the frame. Empty in the benchmark."""
-    live_scores: list[float | None] = Field(default_factory=list)
-    """What a stream of the same frames is answered. Empty if that was not run."""
-    is_stills: bool = False
-    fps: float
-
 
 HEADLINE = {
     "auc": "AUC",
@@ -62,14 +45,35 @@ BENCHMARK_NOTE = (
 )
 
 
+SNIPPETS = 32
+
+
+class ColonoscopyObservation(Observation):
+    """Holds a colonoscopy's answers, with a row for each sampled frame."""
+
+    kind: Literal["colonoscopy"] = "colonoscopy"
+    has_polyp: bool | None
+    times_s: list[float]
+    truth: list[bool | None]
+    scores: list[float | None]
+    episodes: list[int | None] = Field(default_factory=list)
+    """Each is the number of the reported episode that holds the frame. The benchmark has none."""
+    live_scores: list[float | None] = Field(default_factory=list)
+    """A stream of the same frames gets these scores. It is empty if that was not run."""
+    is_stills: bool = False
+    fps: float
+
+
 def observe(analyser: Analyser, case: Case, options: Options) -> Iterator[ColonoscopyObservation]:
     replay = Replay.of(case, analyser.manifest.fps)
     result = analyser.analyse(replay, options).result
     assert isinstance(result, ColonoscopyResult)
     scores = {frame.time_s: frame.score for frame in result.frames}
-    times_s = [shot.time_s for shot in replay.shots]
+    times_s = [annotation.time_s for annotation in replay.annotations]
     episodes = _episode_numbers(times_s, result.episodes)
-    for video in labelled(case, replay.shots, replay.fps, list(map(scores.get, times_s)), episodes):
+    for video in labelled(
+        case, replay.annotations, replay.fps, list(map(scores.get, times_s)), episodes
+    ):
         yield video.model_copy(update={"unfamiliar": warns_of_unfamiliar(result.warnings)})
 
 
@@ -84,20 +88,22 @@ def observe_also_live(
 
 def labelled(
     case: Case,
-    shots: Sequence[Shot],
+    annotations: Sequence[Annotation],
     fps: float,
     scores: list[float | None],
     episodes: list[int | None],
 ) -> Iterator[ColonoscopyObservation]:
-    """The answers beside the truth, or nothing if the recording has no label at all."""
+    """Yield the answers beside the truth, or nothing if the recording has no label at all."""
     # To say that a recording has no polyp is to label each of its frames.
     otherwise = False if case.lesion is False else None
-    truth = [otherwise if shot.lesion is None else shot.lesion for shot in shots]
-    if shots and (case.has_lesion or False in truth):
+    truth = [
+        otherwise if annotation.lesion is None else annotation.lesion for annotation in annotations
+    ]
+    if annotations and (case.has_lesion or False in truth):
         yield ColonoscopyObservation(
             patient=pseudonym(case.patient),
             has_polyp=True if case.has_lesion else None if None in truth else False,
-            times_s=[shot.time_s for shot in shots],
+            times_s=[annotation.time_s for annotation in annotations],
             truth=truth,
             scores=scores,
             episodes=episodes,
@@ -115,7 +121,10 @@ def _episode_numbers(times_s: list[float], episodes: list[Episode]) -> list[int 
 
 
 def score(observations: Observations, bootstrap: Bootstrap) -> Measurements:
-    """A frame that is not assessed scores 0: a polyp in it is a polyp missed."""
+    """Score frames and episodes.
+
+    A frame that is not assessed scores 0: a polyp in it is a polyp missed.
+    """
     videos = [item for item in observations.items if isinstance(item, ColonoscopyObservation)]
     truth = [np.array(video.truth, bool)[_known(video)] for video in videos]
     raw = [np.array(video.scores, float)[_known(video)] for video in videos]
@@ -253,21 +262,25 @@ def _traces(videos: Sequence[ColonoscopyObservation], bootstrap: Bootstrap) -> T
         if index in shown
     ]
     caption = f"{len(traces)} of {len(videos)} recordings."
-    return Traces(title="Scores over time", caption=caption, traces=traces)
-
-
-SNIPPETS = 32
+    return Traces(
+        title="Scores over time", caption=caption, truth_label="Polyp in view", traces=traces
+    )
 
 
 class BenchmarkSnippet(NamedTuple):
+    """Locates one of the benchmark's snippets in its video."""
+
     stretch: range
-    """The sampled frames that get its score."""
+    """These sampled frames get its score."""
     last: int
-    """The place of its last frame among the usable ones."""
+    """This is the place of its last frame among the usable ones."""
 
 
 def spread_snippets(usable: Sequence[bool], clip: int) -> list[BenchmarkSnippet]:
-    """One in the middle of each stretch with a usable frame. In a short video they overlap."""
+    """Place a snippet in the middle of each stretch with a usable frame.
+
+    In a short video they overlap.
+    """
     before = np.cumsum([0, *usable]).tolist()
     count = min(SNIPPETS, len(usable))
     snippets = []
@@ -283,30 +296,38 @@ def spread_snippets(usable: Sequence[bool], clip: int) -> list[BenchmarkSnippet]
 def observe_benchmark(
     analyser: Analyser, case: Case, options: Options
 ) -> Iterator[ColonoscopyObservation]:
-    """The case is read twice, since where the snippets lie depends on all of it."""
+    """Observe a video as 32 snippets.
+
+    The case is read twice, since where the snippets lie depends on all of it.
+    """
     fps, clip = analyser.manifest.fps, analyser.manifest.preprocessing.clip
-    reader = [(take.shot, not take.frame.fault) for take in case.takes()]
-    snippets = spread_snippets([usable for _, usable in reader], clip)
-    scores: list[float | None] = [None] * len(reader)
+    steps = [(sample.annotation, not sample.frame.fault) for sample in case.samples()]
+    snippets = spread_snippets([usable for _, usable in steps], clip)
+    scores: list[float | None] = [None] * len(steps)
     if snippets:
         replay = Replay(_retimed(cut(case.usable(), snippets, clip), fps), fps)
         result = analyser.analyse(replay, options).result
         assert isinstance(result, ColonoscopyResult)
         for (stretch, _), frame in zip(snippets, result.frames[::clip], strict=True):
             scores[stretch.start : stretch.stop] = [frame.score] * len(stretch)
-    yield from labelled(case, [shot for shot, _ in reader], fps, scores, episodes=[])
+    yield from labelled(case, [annotation for annotation, _ in steps], fps, scores, episodes=[])
 
 
-def cut(usable: Iterable[Take], snippets: Sequence[BenchmarkSnippet], clip: int) -> Iterator[Take]:
+def cut(
+    usable: Iterable[CaseSample], snippets: Sequence[BenchmarkSnippet], clip: int
+) -> Iterator[CaseSample]:
     ending = Counter(snippet.last for snippet in snippets)
-    recent: deque[Take] = deque(maxlen=clip)
-    for place, take in enumerate(usable):
-        recent.append(take)
+    recent: deque[CaseSample] = deque(maxlen=clip)
+    for place, sample in enumerate(usable):
+        recent.append(sample)
         # A video shorter than one snippet holds its last frame.
-        yield from [*recent, *[take] * (clip - len(recent))] * ending[place]
+        yield from [*recent, *[sample] * (clip - len(recent))] * ending[place]
 
 
-def _retimed(takes: Iterable[Take], fps: float) -> Iterator[Take]:
-    for step, take in enumerate(takes):
-        shot, frame = replace(take.shot, time_s=step / fps), replace(take.frame, time_s=step / fps)
-        yield replace(take, shot=shot, frame=frame)
+def _retimed(samples: Iterable[CaseSample], fps: float) -> Iterator[CaseSample]:
+    for step, sample in enumerate(samples):
+        annotation, frame = (
+            replace(sample.annotation, time_s=step / fps),
+            replace(sample.frame, time_s=step / fps),
+        )
+        yield replace(sample, annotation=annotation, frame=frame)

@@ -16,14 +16,12 @@ import numpy as np
 
 from scopewise_media.clock import HOURS, Dial
 from scopewise_media.frame import Mask
-from scopewise_media.phantoms import (
-    ColposcopyPhantom,
-)
 from scopewise_media.recording import open_recording
+from scopewise_media.tasks.colposcopy import ColposcopyPhantom
 from scopewise_schemas.base import Stage
 from scopewise_schemas.errors import InputError
 from scopewise_training.data import cells
-from scopewise_training.data.cases import Case, Dataset, ProblemLog, Shot, fingerprint, nth
+from scopewise_training.data.cases import Annotation, Case, Dataset, ProblemLog, fingerprint, nth
 from scopewise_training.data.phantoms import lazy_picture, phantom_case
 from scopewise_training.data.readers.folders import Folder, PublicDataset
 from scopewise_training.data.readers.recordings import (
@@ -44,10 +42,10 @@ from scopewise_training.data.sheets import (
     sheet_schema,
     time_in,
 )
-from scopewise_training.data.tables import Row, agreed
+from scopewise_training.data.tables import Row, agreed, first_only
 
 _DAY_AND_MONTH = re.compile(r"\d\d?/\d\d?|\d\d?\.\d\d?\.|\d\d-0\d|[45]\d{4}|(\d\d?-){2}\d\d")
-"""Dates that only a column of hours can tell from its own values. 46327 is a serial day."""
+"""Only a column of hours can tell these dates from its own values. 46327 is a serial day."""
 _NO_HOURS = {"none", "no", "nil", "normal", "negative", "no biopsy", "-"}
 _ALL_HOURS = {"all", "circumferential"}
 
@@ -56,7 +54,7 @@ _ALL_HOURS = {"all", "circumferential"}
     r"\d\d?,1", "may have lost a 0, as 3,10 becomes 3,1. Put a space after the comma"
 )
 def parse_hours(text: str) -> frozenset[int]:
-    """Clock positions. A range runs clockwise."""
+    """Parse clock positions. A range runs clockwise."""
     text = re.sub("[‐-―−]", "-", cells.identity(text))
     if text in _NO_HOURS | _ALL_HOURS:
         return frozenset(range(1, HOURS + 1) if text in _ALL_HOURS else ())
@@ -104,18 +102,18 @@ NOT_BIOPSY_SITES = {
 
 
 def marked_hours(mask: Mask, dial: Dial) -> Mask:
-    """For hours 1 to 12, whether the mask reaches into that sector."""
+    """Tell, for hours 1 to 12, whether the mask reaches into that sector."""
     hours = dial.hour_map(mask.shape[1], mask.shape[0])[mask]
     return np.bincount(hours - 1, minlength=HOURS) >= LEAST_PIXELS
 
 
-def cervix_shot(row: Row, position: int, picture: Path, outline: Path | None) -> Shot:
+def _still_annotation(row: Row, position: int, picture: Path, outline: Path | None) -> Annotation:
     lesion = None
     if outline:
         with row.log.attempt(row.place("outline")):
             check_fit(outline, picture)
             lesion = bool(read_outline(outline).any())
-    return Shot(
+    return Annotation(
         position,
         loader(picture, row.place("picture")),
         lesion=lesion,
@@ -134,7 +132,7 @@ def _os(row: Row, picture: Path) -> tuple[float, float] | None:
 
 @cache
 def _annocerv_os() -> dict[str, tuple[float, float]]:
-    """Model-labelled os positions, by the fingerprint of the AnnoCerv picture."""
+    """Return the model-labelled os positions, by the fingerprint of the AnnoCerv picture."""
     table = files(__package__).joinpath("annocerv_os.csv").read_text(encoding="utf-8")
     return {r["sha256"]: (float(r["x"]), float(r["y"])) for r in csv.DictReader(table.splitlines())}
 
@@ -172,8 +170,7 @@ def read_sheet(sheet: Sheet, fps: float) -> Dataset:
     for path, rows in recordings:
         is_still = _is_still(sheet, path, rows[0])
         if path and is_still:
-            for row in rows[1:]:
-                row.fault("recording", f"repeats that of row {rows[0].number}")
+            first_only(rows, "recording")
             exam = rows[0].cells.get("exam", "").casefold()
             if not exam and "patient" not in sheet.columns:
                 rows[0].fault("patient", "or exam must say which stills belong together")
@@ -182,12 +179,12 @@ def read_sheet(sheet: Sheet, fps: float) -> Dataset:
             cases += _video(sheet, None if is_still is None else path, rows, fps)
     for (patient, _), pictures in sorted(examinations.items()):
         cases.append(_stills(sheet, patient, pictures))
-    has_outlines = any(shot.load_mask for case in cases for shot in case.shots)
+    has_outlines = any(annotation.load_mask for case in cases for annotation in case.annotations)
     return Dataset(cases, caveats=NOT_BIOPSY_SITES if has_outlines else {})
 
 
 def _is_still(sheet: Sheet, path: Path | None, row: Row) -> bool | None:
-    """None if the file can't be read."""
+    """Tell whether the file is a still, or return None if it can't be read."""
     with sheet.log.attempt(row.place("recording")):
         return open_recording([path]).is_stills if path else None
     return None
@@ -221,7 +218,10 @@ def _stills(sheet: Sheet, patient: str, pictures: dict[Row, Path]) -> Case:
     return Case(
         patient,
         min(map(fingerprint, pictures.values())),
-        [cervix_shot(row, at, pictures[row], outlines.get(row)) for at, row in enumerate(rows)],
+        [
+            _still_annotation(row, at, pictures[row], outlines.get(row))
+            for at, row in enumerate(rows)
+        ],
         is_stills=True,
         files=(*pictures.values(), *filter(None, outlines.values())),
         part=sheet.part(rows, patient),
@@ -236,28 +236,30 @@ def read_index(rows: list[Row], index: Path, fps: float, log: ProblemLog) -> Dat
     cases: list[Case] = []
     folder = index.parent
     for name, stills in index_recordings(rows, "case"):
-        shots, pictures, outlines = [], [], []
+        annotations, pictures, outlines = [], [], []
         for position, row in enumerate(stills):
             picture, outline = index_still(row, "path", folder), index_still(row, "outline", folder)
             if picture and outline:
-                shots.append(cervix_shot(row, position, picture, outline))
+                annotations.append(_still_annotation(row, position, picture, outline))
                 pictures.append(picture)
                 outlines.append(outline)
         read = sorted(pictures, key=fingerprint) + outlines
-        cases += index_case(name, stills, shots, read, is_stills=True)
+        cases += index_case(name, stills, annotations, read, is_stills=True)
     return Dataset(cases, caveats=NOT_BIOPSY_SITES)
 
 
 def draw_phantoms(seeds: range, fps: float) -> Dataset:
-    return Dataset([phantom_case(seed, _phantom_shots(seed), is_stills=True) for seed in seeds])
+    return Dataset(
+        [phantom_case(seed, _phantom_annotations(seed), is_stills=True) for seed in seeds]
+    )
 
 
-def _phantom_shots(seed: int) -> list[Shot]:
+def _phantom_annotations(seed: int) -> list[Annotation]:
     kind, arguments = ColposcopyPhantom, (seed, seed % 5 == 0)
     truth, random = kind(*arguments), np.random.default_rng(seed)
     times_s = {stage: random.uniform(*steady) for stage, steady in truth.stages.items()}
     return [
-        Shot(
+        Annotation(
             t,
             lazy_picture(kind.picture, kind, arguments, t),
             lesion=bool(truth.biopsy_hours),
@@ -275,7 +277,7 @@ _SAME_PHOTOGRAPHS = {23: 1, 26: 16, 28: 21, 87: 55, 100: 98}
 
 
 def read_annocerv(folder: Folder, fps: float, log: ProblemLog) -> Dataset:
-    shots: dict[int, list[Shot]] = defaultdict(list)
+    annotations: dict[int, list[Annotation]] = defaultdict(list)
     pictures: dict[int, list[Path]] = defaultdict(list)
     outlines: dict[int, list[Path]] = defaultdict(list)
     drawn = {path.with_suffix(""): path for _, path in folder.matching(r"C\d+ ?Aceto[^/]*\.png")}
@@ -289,35 +291,39 @@ def read_annocerv(folder: Folder, fps: float, log: ProblemLog) -> Dataset:
             unoutlined += 1
         else:
             with log.attempt(place):
-                shots[case].append(_annocerv_shot(len(shots[case]), picture, outline, place))
+                annotations[case].append(
+                    _annocerv_annotation(len(annotations[case]), picture, outline, place)
+                )
                 pictures[case].append(picture)
                 outlines[case] += [outline] if outline else []
     cases = [
         Case(
             f"case{_SAME_PHOTOGRAPHS.get(case, case):03}",
             min(map(fingerprint, pictures[case])),
-            shots[case],
+            annotations[case],
             is_stills=True,
             files=(*pictures[case], *outlines[case]),
         )
-        for case in sorted(shots)
+        for case in sorted(annotations)
         if outlines[case]
     ]
     log.left_out("pictures through a green filter, which is no stage", green)
     log.left_out("acetic pictures without an outline file", unoutlined)
-    log.left_out("cases without any outline file", len(shots) - len(cases))
+    log.left_out("cases without any outline file", len(annotations) - len(cases))
     log.note("Only the magenta strokes, about acetowhite areas, are read.")
     return Dataset(cases, caveats=NOT_BIOPSY_SITES)
 
 
-def _annocerv_shot(position: int, picture: Path, outline: Path | None, place: str) -> Shot:
+def _annocerv_annotation(
+    position: int, picture: Path, outline: Path | None, place: str
+) -> Annotation:
     check_still(picture)
     if outline is None:
-        return Shot(position, loader(picture, place), stage=Stage.IODINE)
+        return Annotation(position, loader(picture, place), stage=Stage.IODINE)
     check_fit(outline, picture)
     load_mask = partial(read_magenta, outline)
     lesion = bool(load_mask().any())
-    return Shot(
+    return Annotation(
         position, loader(picture, place), lesion=lesion, load_mask=load_mask, stage=Stage.ACETIC
     )
 

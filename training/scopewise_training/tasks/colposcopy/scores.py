@@ -12,7 +12,7 @@ from scopewise_media.frame import Mask
 from scopewise_schemas.base import Hour, Schema
 from scopewise_schemas.options import Options
 from scopewise_schemas.results import ColposcopyResult
-from scopewise_training.data.cases import Case, Take
+from scopewise_training.data.cases import Case, CaseSample
 from scopewise_training.metrics.bootstrap import Bootstrap, Flags, Values, defined_mean
 from scopewise_training.metrics.observations import (
     Observation,
@@ -27,15 +27,15 @@ from scopewise_training.tasks.colposcopy.data import marked_hours
 
 
 class ClockHours(Schema):
-    """Hours 1 to 12 about one centre."""
+    """Holds the truth and the answer for hours 1 to 12 about one centre."""
 
     truth: list[bool]
     probabilities: list[float] | None
-    """None if it was not assessed."""
+    """It is None if the picture was not assessed."""
 
 
 class ColposcopyObservation(Observation):
-    """One outlined picture, or one whole examination with its biopsy hours."""
+    """Holds the answer to one outlined picture, or one whole examination with its biopsy hours."""
 
     kind: Literal["cervix"] = "cervix"
     is_exam: bool
@@ -44,7 +44,7 @@ class ColposcopyObservation(Observation):
     threshold: float
     biopsy_hours: list[Hour]
     training_shares: list[float] | None
-    """How often each hour was marked in this model's training."""
+    """These say how often each hour was marked in this model's training."""
     os_error: float | None = None
     os_error_of_the_middle: float | None = None
 
@@ -69,7 +69,7 @@ ANSWERS = {
     "biopsy_": "Biopsy hours",
     "biopsy_baseline_": "Commonest hours, as many as the model's biopsy hours",
 }
-"""Each way to choose a set of hours, by the prefix of its scores."""
+"""This names each way to choose a set of hours, by the prefix of its scores."""
 OWN_BASELINE_NOTE = (
     "The bundle has no counts of its training hours, so the baseline takes the commonest hours "
     "of the scored patients. That flatters the baseline."
@@ -82,15 +82,15 @@ def observe(
     if case.hours is not None:
         yield _observe_exam(analyser, case, options)
         return
-    for take in case.takes():
-        if take.shot.stage in TELLING_STAGES and (outline := take.mask()) is not None:
-            yield _observe_picture(analyser, case, take, outline, options)
+    for sample in case.samples():
+        if sample.annotation.stage in TELLING_STAGES and (outline := sample.mask()) is not None:
+            yield _observe_picture(analyser, case, sample, outline, options)
 
 
 def _observe_exam(
     analyser: ColposcopyAnalyser, case: Case, options: Options
 ) -> ColposcopyObservation:
-    stages = [shot.stage for shot in case.shots]
+    stages = [annotation.stage for annotation in case.annotations]
     if case.is_stills:
         staged = options.model_copy(update={"stages": stages if all(stages) else None})
     else:
@@ -100,15 +100,15 @@ def _observe_exam(
 
 
 def _observe_picture(
-    analyser: ColposcopyAnalyser, case: Case, take: Take, outline: Mask, options: Options
+    analyser: ColposcopyAnalyser, case: Case, sample: CaseSample, outline: Mask, options: Options
 ) -> ColposcopyObservation:
-    """It is sent alone, and labelled about the centre that the model used."""
+    """Observe a picture that is sent alone, and labelled about the centre that the model used."""
 
     def about(centre: tuple[float, float] | None) -> ColposcopyResult:
-        given = options.model_copy(update={"stages": [take.shot.stage], "centre": centre})
-        return _analyse(analyser, Replay([take], is_stills=True), given)
+        given = options.model_copy(update={"stages": [sample.annotation.stage], "centre": centre})
+        return _analyse(analyser, Replay([sample], is_stills=True), given)
 
-    result, os = about(None), take.os()
+    result, os = about(None), sample.os()
     truth = marked_hours(outline, Dial(result.centre or os or MIDDLE))
     more = {"about_the_middle": _clock_hours(about(MIDDLE), marked_hours(outline, Dial(MIDDLE)))}
     errors = {}
@@ -195,7 +195,7 @@ def score(observations: Observations, bootstrap: Bootstrap) -> Measurements:
 def _set_scores(
     truth: Flags, chosen: Flags, assessed: Flags, bootstrap: Bootstrap
 ) -> dict[str, Values]:
-    """What was not assessed names no hour, and is never an exact match."""
+    """Score sets of hours. What was not assessed names no hour, and is never an exact match."""
     near = chosen | np.roll(chosen, 1, 1) | np.roll(chosen, -1, 1)
     hits = (truth & chosen).sum(1)
     return {
@@ -213,7 +213,7 @@ def _commonest(shares: Values, how_many: Values) -> Flags:
 
 
 def _ranking(dials: Sequence[ClockHours | None]) -> Ranking:
-    """Of the pictures that were assessed."""
+    """Rank the hours of the pictures that were assessed."""
     truth = [dial.truth if dial and dial.probabilities else [] for dial in dials]
     return Ranking(truth, [(dial.probabilities or []) if dial else [] for dial in dials])
 

@@ -6,20 +6,18 @@ A sheet has a row for each picture, so it is its own index.
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from scopewise_media.frame import Mask
-from scopewise_media.phantoms import (
-    MammographyPhantom,
-)
+from scopewise_media.tasks.mammography import MammographyPhantom, crop_mammogram
 from scopewise_schemas.base import Side
 from scopewise_schemas.errors import InputError
 from scopewise_training.data import cells
-from scopewise_training.data.cases import Case, Dataset, Part, ProblemLog, Shot, fingerprint
+from scopewise_training.data.cases import Annotation, Case, Dataset, Part, ProblemLog, fingerprint
 from scopewise_training.data.phantoms import lazy_picture, phantom_case
 from scopewise_training.data.readers.folders import PICTURE, Folder, PublicDataset, only
 from scopewise_training.data.readers.recordings import (
@@ -30,7 +28,14 @@ from scopewise_training.data.readers.recordings import (
     shown_size,
 )
 from scopewise_training.data.sheets import EXAM, Sheet, sheet_schema
-from scopewise_training.data.tables import Row, TableSchema, grouped, read_records, read_rows
+from scopewise_training.data.tables import (
+    Row,
+    TableSchema,
+    first_only,
+    grouped,
+    read_records,
+    read_rows,
+)
 
 
 def birads_above_3(text: str) -> bool:
@@ -49,13 +54,15 @@ parse_side = cells.one_of({Side.LEFT: "left l lt", Side.RIGHT: "right r rt"})
 
 @dataclass(frozen=True)
 class Mammogram:
+    """Describes one labelled picture of one breast, before it is paired."""
+
     place: str
-    """What messages call it."""
+    """Messages call the picture this."""
     files: tuple[Path, ...]
-    """The picture, and then its mask if that is a file."""
+    """These are the picture, and then its mask if that is a file."""
     patient: str
     view: tuple[str, ...]
-    """What both pictures of a pair share, such as the examination and the projection."""
+    """Both pictures of a pair share these, such as the examination and the projection."""
     side: Side
     malignant: bool
     load_mask: Callable[[], Mask] | None = None
@@ -63,7 +70,7 @@ class Mammogram:
 
 
 def paired(mammograms: Iterable[Mammogram], log: ProblemLog) -> list[Case]:
-    """Of a repeated picture, the first is used."""
+    """Join mammograms into left-right pairs. Of a repeated picture, the first is used."""
     views: dict[tuple[str, ...], dict[Side, Mammogram]] = defaultdict(dict)
     count = 0
     for mammogram in mammograms:
@@ -79,8 +86,8 @@ def paired(mammograms: Iterable[Mammogram], log: ProblemLog) -> list[Case]:
 
 
 def _pair_case(*pair: Mammogram) -> Case:
-    shots = [
-        Shot(
+    annotations = [
+        Annotation(
             position,
             loader(breast.files[0], breast.place),
             lesion=breast.malignant,
@@ -92,10 +99,11 @@ def _pair_case(*pair: Mammogram) -> Case:
     return Case(
         pair[0].patient,
         min(fingerprint(breast.files[0]) for breast in pair),
-        shots,
+        annotations,
         is_stills=True,
         files=tuple(file for breast in pair for file in breast.files),
         part=pair[0].part,
+        crop=crop_mammogram,
     )
 
 
@@ -116,9 +124,8 @@ def read_sheet(sheet: Sheet, fps: float) -> Dataset:
     if not {"malignant", "birads"} & sheet.columns:
         raise InputError("A mammography sheet needs a malignant column, or a birads column.")
     mammograms, seen = [], dict[tuple[str, ...], Row]()
-    for path, (row, *repeats) in sheet.recordings():
-        for repeat in repeats if path else []:
-            repeat.fault("recording", f"repeats that of row {row.number}")
+    for path, rows in sheet.recordings():
+        row = first_only(rows, "recording") if path else rows[0]
         if mammogram := _mammogram(sheet, row, path):
             first = seen.setdefault((mammogram.patient, *mammogram.view, mammogram.side), row)
             if first is not row:
@@ -157,14 +164,15 @@ def _mammogram(sheet: Sheet, row: Row, path: Path | None) -> Mammogram | None:
 
 
 def draw_phantoms(seeds: range, fps: float) -> Dataset:
-    return Dataset([phantom_case(seed, _phantom_shots(seed), is_stills=True) for seed in seeds])
+    cases = (phantom_case(seed, _phantom_annotations(seed), is_stills=True) for seed in seeds)
+    return Dataset([replace(case, crop=crop_mammogram) for case in cases])
 
 
-def _phantom_shots(seed: int) -> list[Shot]:
+def _phantom_annotations(seed: int) -> list[Annotation]:
     kind, arguments = MammographyPhantom, (seed, seed % 5 == 0)
     truth = kind(*arguments)
     return [
-        Shot(
+        Annotation(
             place,
             lazy_picture(kind.picture_of, kind, arguments, side),
             lesion=truth.has_lesion(side),
@@ -180,7 +188,7 @@ MINI_MIAS = rf"(mdb\d{{3}}){PICTURE}"
 
 _INBREAST_SCHEMA = TableSchema.of("INbreast.csv", "File-Name Bi-Rads", "Acquisition-date")
 _DICOM = r"(\d+)_([0-9a-f]+)_MG_([LR])_([A-Z]+)_ANON\.dcm"
-"""Its number in the table, the patient, the side and the view."""
+"""A file's name gives its number in the table, the patient, the side and the view."""
 _MIAS_COLUMNS = ("film", "tissue", "class", "severity", "x", "y", "radius")
 
 
@@ -188,9 +196,8 @@ def read_inbreast(folder: Folder, fps: float, log: ProblemLog) -> Dataset:
     rows = read_rows(folder.one(INBREAST, "INbreast.csv"), _INBREAST_SCHEMA, log)
     pictures = {int(match[1]): (match, path) for match, path in folder.matching(_DICOM)}
     listed, mammograms = grouped(rows, "File-Name", cells.whole_number), []
-    for number, (row, *repeats) in sorted(listed.items()):
-        for repeat in repeats:
-            repeat.fault("File-Name", f"repeats that of row {row.number}")
+    for number, same in sorted(listed.items()):
+        row = first_only(same, "File-Name")
         malignant = row.need("Bi-Rads", birads_above_3)
         if number in pictures and malignant is not None:
             (match, path), place = pictures[number], row.place("File-Name")
@@ -240,7 +247,10 @@ def _is_malignant(row: Row) -> bool:
 
 
 def _circle(row: Row) -> tuple[float, float, float] | None:
-    """Calcifications that are spread widely have none, or a footnote in its place."""
+    """Return a lesion's circle.
+
+    Calcifications that are spread widely have none, or a footnote in its place.
+    """
     if not row.has("x") or row.cells["x"].startswith("*"):
         return None
     x, y, radius = (row.need(column, cells.number) for column in ("x", "y", "radius"))

@@ -23,6 +23,8 @@ from scopewise_training.metrics.report import Curves, Measurements
 
 
 class MammographyObservation(Observation):
+    """Holds the answer for one breast."""
+
     kind: Literal["breast"] = "breast"
     lesion: bool
     probability: float | None
@@ -37,23 +39,25 @@ BASELINES = {"auc": ("baseline_auc", "AUC")}
 def observe(analyser: Analyser, case: Case, options: Options) -> Iterator[MammographyObservation]:
     config = analyser.manifest.config
     assert isinstance(config, MammographyConfig)
-    sided = options.model_copy(update={"sides": [shot.side for shot in case.shots]})
+    sided = options.model_copy(
+        update={"sides": [annotation.side for annotation in case.annotations]}
+    )
     result = analyser.analyse(Replay.of(case, analyser.manifest.fps), sided).result
     assert isinstance(result, MammographyResult)
     probabilities = {answer.side: answer.probability for answer in result.sides}
-    for shot in case.shots:
-        if shot.side and shot.lesion is not None:
+    for annotation in case.annotations:
+        if annotation.side and annotation.lesion is not None:
             yield MammographyObservation(
                 patient=pseudonym(case.patient),
-                lesion=shot.lesion,
-                probability=probabilities.get(shot.side),
+                lesion=annotation.lesion,
+                probability=probabilities.get(annotation.side),
                 threshold=config.threshold,
                 unfamiliar=warns_of_unfamiliar(result.warnings),
             )
 
 
 def score(observations: Observations, bootstrap: Bootstrap) -> Measurements:
-    """A breast that is not assessed scores 0: a lesion in it is a lesion missed."""
+    """Score each breast. One that is not assessed scores 0: a lesion in it is a lesion missed."""
     breasts = [item for item in observations.items if isinstance(item, MammographyObservation)]
     lesion = np.array([breast.lesion for breast in breasts])
     raw = np.array([breast.probability for breast in breasts], float)

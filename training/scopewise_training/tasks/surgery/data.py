@@ -10,24 +10,18 @@ from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
-from scopewise_media.phantoms import PHASES, SurgeryPhantom
+from scopewise_media.tasks.surgery import PHASES, SurgeryPhantom
 from scopewise_schemas.errors import InputError
 from scopewise_training.data import cells
-from scopewise_training.data.cases import (
-    BACKGROUND,
-    Dataset,
-    ProblemLog,
-    Shot,
-    nth,
-)
+from scopewise_training.data.cases import BACKGROUND, Annotation, Dataset, ProblemLog, nth
 from scopewise_training.data.phantoms import lazy_picture, phantom_case, step_times_s
 from scopewise_training.data.readers.phase_files import PROTOCOLS, read_phase_file
 from scopewise_training.data.readers.recordings import (
-    PhaseSpan,
+    LabelledSpan,
     labels_by_step,
     loader,
     overruns,
-    phase_shots,
+    phase_annotations,
     resample_labels,
     video_case,
 )
@@ -41,7 +35,7 @@ from scopewise_training.data.sheets import (
     sheet_schema,
     span_in,
 )
-from scopewise_training.data.tables import Row, agreed, grouped, in_order
+from scopewise_training.data.tables import Row, agreed, first_only, grouped, in_order
 
 SHEET_SCHEMA = sheet_schema(
     {
@@ -92,7 +86,7 @@ def read_sheet(sheet: Sheet, fps: float) -> Dataset:
     if count := sum(not names[phase] for _, phases in operations for phase in phases):
         sheet.log.note(f"Frames that have no phase: {count}.")
     cases = [
-        replace(case, shots=phase_shots((names[phase] for phase in phases), fps))
+        replace(case, annotations=phase_annotations((names[phase] for phase in phases), fps))
         for case, phases in operations
     ]
     return Dataset(cases, order)
@@ -112,7 +106,7 @@ def _from_times(sheet: Sheet, rows: list[Row], duration_s: float | None, fps: fl
         if after and (end_s > next_s + _SLACK_S or next_s == entry.start_s):
             after.row.fault("start", f"lies within the phase of row {entry.row.number}")
         joins = after and next_s - end_s <= _SLACK_S
-        segments.append(PhaseSpan(entry.start_s, next_s if joins else end_s, entry.phase))
+        segments.append(LabelledSpan(entry.start_s, next_s if joins else end_s, entry.phase))
     if duration_s is None or any(row.faulty for row in rows):
         return []
 
@@ -141,8 +135,7 @@ def _from_frames(sheet: Sheet, rows: list[Row], duration_s: float | None, fps: f
 
 
 def _from_file(sheet: Sheet, rows: list[Row], duration_s: float | None, fps: float) -> list[str]:
-    for row in rows[1:]:
-        row.fault("recording", f"repeats that of row {rows[0].number}")
+    first_only(rows, "recording")
     path: Path | None = rows[0].need("phase_file", sheet.file)
     label_fps = _label_fps(rows)
     with sheet.log.attempt(rows[0].place("phase_file")):
@@ -158,7 +151,7 @@ def _label_fps(rows: list[Row]) -> float:
 
 
 def _names(operations: list[list[str]]) -> dict[str, str]:
-    """Each spelling's phase, in the order of Cholec80 or else in that of their mean times."""
+    """Return each spelling's phase, in Cholec80's order or else in that of their mean times."""
     times = defaultdict(list)
     for phases in operations:
         for step, phase in enumerate(phases):
@@ -190,13 +183,13 @@ def read_index(rows: list[Row], index: Path, fps: float, log: ProblemLog) -> Dat
     cases, patients = [], {}
     for video, frames in index_recordings(rows, "video"):
         pictures = {row: index_still(row, "path", index.parent) for row in frames}
-        shots = {
-            row: Shot(second, loader(picture, row.place("path")), phase_of.get(row, ""))
+        annotations = {
+            row: Annotation(second, loader(picture, row.place("path")), phase_of.get(row, ""))
             for second, row in in_order(frames, "second", cells.seconds)
             if (picture := pictures[row])
         }
-        files = [picture for row in shots if (picture := pictures[row])]
-        for case in index_case(video, frames, list(shots.values()), files):
+        files = [picture for row in annotations if (picture := pictures[row])]
+        for case in index_case(video, frames, list(annotations.values()), files):
             cases.append(case)
             patients[video] = case.patient
     timelines = {patients.get(video, video): t for video, t in _timelines(index, names, log)}
@@ -206,7 +199,7 @@ def read_index(rows: list[Row], index: Path, fps: float, log: ProblemLog) -> Dat
 def _timelines(
     index: Path, names: dict[str, str], log: ProblemLog
 ) -> Iterator[tuple[str, list[str]]]:
-    """A phase for each second, from Cholec80's files in a folder beside the index's."""
+    """Yield a phase for each second, from Cholec80's files in a folder beside the index's."""
     paths = sorted(index.resolve().parent.parent.glob("labels/**/[!.]*-phase.txt*"))
     for number, path in enumerate(paths, 1):
         with log.attempt(nth("Phase file", number)):
@@ -218,12 +211,16 @@ def _timelines(
 
 
 def draw_phantoms(seeds: range, fps: float) -> Dataset:
-    return Dataset([phantom_case(seed, _phantom_shots(seed, fps)) for seed in seeds], list(PHASES))
+    return Dataset(
+        [phantom_case(seed, _phantom_annotations(seed, fps)) for seed in seeds], list(PHASES)
+    )
 
 
-def _phantom_shots(seed: int, fps: float) -> list[Shot]:
+def _phantom_annotations(seed: int, fps: float) -> list[Annotation]:
     truth = SurgeryPhantom(seed)
     return [
-        Shot(t, lazy_picture(SurgeryPhantom.picture, SurgeryPhantom, (seed,), t), truth.phase(t))
+        Annotation(
+            t, lazy_picture(SurgeryPhantom.picture, SurgeryPhantom, (seed,), t), truth.phase(t)
+        )
         for t in step_times_s(truth.duration_s, fps)
     ]

@@ -16,7 +16,7 @@ from scopewise_schemas.base import Schema, Task
 from scopewise_schemas.errors import InputError, noting
 from scopewise_schemas.options import Options
 from scopewise_schemas.results import Phase
-from scopewise_training.data.cases import BACKGROUND, Case, Take
+from scopewise_training.data.cases import BACKGROUND, Case, CaseSample
 from scopewise_training.data.readers.phase_files import PROTOCOLS
 from scopewise_training.metrics.label_files import (
     AlignedRows,
@@ -38,49 +38,57 @@ from scopewise_training.metrics.observations import (
 )
 from scopewise_training.metrics.phases import UNKNOWN, frame_ranks, segment_ranks
 
+MOST_NAMED = 8
+COLD_STEPS = 30
+MOST_COLD_STARTS = 16
+
+
+USUAL_VIDEO_FPS = 25
+
 
 class PhaseUncertainty(Schema):
-    """Of one answer about a phase."""
+    """Holds the uncertainty of one answer about a phase."""
 
     piw: float
     true_phase_piw: float | None
-    """None if the model lacks the true phase."""
+    """It is None if the model lacks the true phase."""
     p_value: float
     confident: bool
     covered: bool
     set_size: int
     confidence: float
-    """The probability of the phase that was said."""
+    """This is the probability of the predicted phase."""
     probabilities: list[float]
     unfamiliar: bool
 
 
 class SurgeryObservation(Observation):
-    """A row for each labelled frame. None stands where it was not assessed."""
+    """Holds an operation's answers, with a row for each labelled frame.
+
+    None stands where it was not assessed.
+    """
 
     kind: Literal["operation"] = "operation"
     times_s: list[float]
     truth: list[str]
     predicted: list[str | None]
     ranks: list[int | None] = Field(default_factory=list)
-    """The true phase's place among the answers, from 1. Empty if only labels are known."""
+    """Each is the true phase's rank among the answers, from 1.
+
+    It is empty if only labels are known.
+    """
     segment_ranks: list[int | None] = Field(default_factory=list)
-    """The same for each true segment, by its mean probabilities. Background has none."""
+    """These rank each true segment, by its mean probabilities. Background has none."""
     doubts: list[PhaseUncertainty | None] = Field(default_factory=list)
     cold_starts: list[tuple[str, str]] = Field(default_factory=list)
-    """The true and the said phase in each early frame of streams that began at random times."""
-
-
-MOST_NAMED = 8
-COLD_STEPS = 30
-MOST_COLD_STARTS = 16
+    """Each is the true and the predicted phase in an early frame of a cold start."""
 
 
 def observe(
     analyser: SurgeryAnalyser, case: Case, options: Options
 ) -> Iterator[SurgeryObservation]:
     phases = analyser.config.phases
-    labels = dict.fromkeys(shot.phase for shot in case.shots if shot.phase)
+    labels = dict.fromkeys(annotation.phase for annotation in case.annotations if annotation.phase)
     if foreign := [label for label in labels if label not in (*phases, BACKGROUND)]:
         raise InputError(
             f"The data has phases that the model lacks: {_some(foreign)}. "
@@ -94,21 +102,21 @@ def observe(
         OodCounter(),
     )
     times_s, truth, predicted, doubts, rows = [], [], [], [], []
-    for take in case.takes():
+    for sample in case.samples():
         # A frame without a label is not scored, but the model still sees it.
         answer = None
-        if take.frame.fault:
-            tracker.assess(take.frame)
+        if sample.frame.fault:
+            tracker.assess(sample.frame)
         else:
-            tokens = analyser.encode(take.frame.picture)
-            answer = tracker.follow(tokens, take.frame.time_s)
-            cold.follow(tokens, take)
+            tokens = analyser.encode(sample.frame.picture)
+            answer = tracker.follow(tokens, sample.frame.time_s)
+            cold.follow(tokens, sample)
             ood_counter.count(warns_of_unfamiliar(answer.warnings))
-        if take.shot.phase:
-            times_s.append(take.shot.time_s)
-            truth.append(take.shot.phase)
+        if sample.annotation.phase:
+            times_s.append(sample.annotation.time_s)
+            truth.append(sample.annotation.phase)
             predicted.append(answer.phase if answer else None)
-            doubts.append(_uncertainty(answer, take.shot.phase) if answer else None)
+            doubts.append(_uncertainty(answer, sample.annotation.phase) if answer else None)
             rows.append([answer.probabilities[p] if answer else np.nan for p in phases])
     if not truth:
         return
@@ -129,23 +137,25 @@ def observe(
 
 
 class _ColdStarts:
-    """Streams that begin at random frames, at a time of 0, and follow the operation for a while."""
+    """Runs streams that begin at random frames, at a time of 0, and follow for a while."""
 
     def __init__(self, analyser: SurgeryAnalyser, case: Case, options: Options) -> None:
-        steps = len(case.shots)
+        steps = len(case.annotations)
         count = min(-(-steps // COLD_STEPS), MOST_COLD_STARTS)
         rng = np.random.default_rng(zlib.crc32(case.fingerprint.encode()))
         self._streams = [
-            (first, case.shots[first].time_s, analyser.start(options))
+            (first, case.annotations[first].time_s, analyser.start(options))
             for first in rng.integers(steps, size=count).tolist()
         ]
         self.answers: list[tuple[str, str]] = []
 
-    def follow(self, tokens: Floats, take: Take) -> None:
+    def follow(self, tokens: Floats, sample: CaseSample) -> None:
         for first, start_s, tracker in self._streams:
-            if first <= take.step < first + COLD_STEPS:
-                said = tracker.follow(tokens, max(take.frame.time_s - start_s, 0)).phase
-                self.answers += [(take.shot.phase, said)] if take.shot.phase else []
+            if first <= sample.step < first + COLD_STEPS:
+                predicted = tracker.follow(tokens, max(sample.frame.time_s - start_s, 0)).phase
+                self.answers += (
+                    [(sample.annotation.phase, predicted)] if sample.annotation.phase else []
+                )
 
 
 def _uncertainty(answer: Phase, truth: str) -> PhaseUncertainty:
@@ -167,13 +177,13 @@ def _some(names: list[str]) -> str:
     return ", ".join(names[:MOST_NAMED]) + more
 
 
-USUAL_VIDEO_FPS = 25
-
-
 def observe_folders(
     truth_dir: Path, predicted_dir: Path, dataset: str | None = None, fps: float | None = None
 ) -> Observations:
-    """`fps` is the rate at which the truth counts frames. One error names every fault."""
+    """Observe a folder of predicted phases beside one of true phases.
+
+    `fps` is the rate at which the truth counts frames. One error names every fault.
+    """
     dataset = dataset and dataset_named(dataset)
     faults: list[str] = []
     pairs = _read_pairs(truth_dir, predicted_dir, faults)

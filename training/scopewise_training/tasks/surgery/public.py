@@ -17,23 +17,23 @@ from scopewise_schemas.errors import InputError
 from scopewise_training.data import cells
 from scopewise_training.data.cases import (
     BACKGROUND,
+    Annotation,
     Case,
     Dataset,
     Part,
     ProblemLog,
-    Shot,
     fingerprint,
     nth,
 )
 from scopewise_training.data.readers.folders import PICTURE, VIDEO, Folder, PublicDataset, only
 from scopewise_training.data.readers.phase_files import PROTOCOLS, read_phase_file
 from scopewise_training.data.readers.recordings import (
-    PhaseSpan,
+    LabelledSpan,
     duration_of,
     labels_by_step,
     loader,
     overruns,
-    phase_shots,
+    phase_annotations,
     resample_labels,
     video_case,
 )
@@ -53,13 +53,15 @@ _NTSC = 1000 / 1001
 
 @dataclass(frozen=True)
 class PhaseFiles:
+    """Reads a dataset that has a phase file for each video."""
+
     name: str
     labels: str
-    """The pattern of a phase file. Its group is the name of the video."""
+    """This is the pattern of a phase file. Its group is the name of the video."""
     part_of: Callable[[str], Part]
-    """From that name."""
+    """This gives the side of the split, from that name."""
     home: str = ""
-    """The folder whose phase files count, where others have the same names."""
+    """This folder's phase files count, where others have the same names."""
 
     def read(self, folder: Folder, fps: float, log: ProblemLog) -> Dataset:
         files = folder.by_name(self.labels)
@@ -82,17 +84,19 @@ class PhaseFiles:
         return Dataset(cases, list(PROTOCOLS[self.name].phases))
 
     def _video(self, name: str, labels: Path, video: Path, fps: float) -> Case:
-        shots = phase_shots(self._phases(labels, duration_of(video), fps), fps)
-        return video_case(_patient(name), video, fps, shots, self.part_of(name))
+        annotations = phase_annotations(self._phases(labels, duration_of(video), fps), fps)
+        return video_case(_patient(name), video, fps, annotations, self.part_of(name))
 
     def _frames(self, name: str, labels: Path, frames: list[Path], fps: float, place: str) -> Case:
         if fps != 1:
             raise InputError("It has a folder of frames, which can only be read at 1 a second.")
         phases = enumerate(self._phases(labels, len(frames), fps))
-        shots = [Shot(at, loader(frames[at], f"{place}, frame {at + 1}"), p) for at, p in phases]
-        files = tuple(frames[: len(shots)])
+        annotations = [
+            Annotation(at, loader(frames[at], f"{place}, frame {at + 1}"), p) for at, p in phases
+        ]
+        files = tuple(frames[: len(annotations)])
         marker = fingerprint(frames[0])
-        return Case(_patient(name), marker, shots, files=files, part=self.part_of(name))
+        return Case(_patient(name), marker, annotations, files=files, part=self.part_of(name))
 
     def _phases(self, path: Path, duration_s: float, fps: float) -> list[str]:
         protocol, labels = PROTOCOLS[self.name], read_phase_file(path, "the file")
@@ -110,7 +114,7 @@ class PhaseFiles:
 
 
 def _patient(name: str) -> str:
-    """Clips of one operation are named like video05_1826."""
+    """Return a clip's patient. Clips of one operation are named like video05_1826."""
     return re.sub(r"(?<=\d)_.*", "", name)
 
 
@@ -147,14 +151,14 @@ _PROTOCOL = PROTOCOLS["cataract101"]
 
 
 @dataclass(frozen=True)
-class _Labelled:
+class _VideoLabels:
     name: str
-    """Of the video, without its suffix."""
+    """This is the video's name, without its suffix."""
     place: str
-    segments: list[PhaseSpan]
+    segments: list[LabelledSpan]
     part: Part | None = None
     is_whole: bool = False
-    """The last segment ends with the video."""
+    """If it is set, the last segment ends with the video."""
 
 
 def read_cataract101(folder: Folder, fps: float, log: ProblemLog) -> Dataset:
@@ -167,12 +171,12 @@ def read_cataract101(folder: Folder, fps: float, log: ProblemLog) -> Dataset:
             starts[0].fault("VideoID", "is not in videos.csv")
         elif segments := _until_the_next(starts, lengths[number][0]):
             place = lengths[number][0].place("VideoID")
-            labelled.append(_Labelled(f"case_{number}", place, segments, is_whole=True))
+            labelled.append(_VideoLabels(f"case_{number}", place, segments, is_whole=True))
     log.note("Frames before a video's first phase have no label.")
     return Dataset(_cases(labelled, folder, fps, log, gap=""), list(_PROTOCOL.phases))
 
 
-def _until_the_next(rows: list[Row], video: Row) -> list[PhaseSpan]:
+def _until_the_next(rows: list[Row], video: Row) -> list[LabelledSpan]:
     length, rate = video.need("Frames", cells.whole_number), video.need("FPS", cells.number)
     if rate == 0:
         video.fault("FPS", "must be above 0")
@@ -185,7 +189,7 @@ def _until_the_next(rows: list[Row], video: Row) -> list[PhaseSpan]:
     if not length or not rate:
         return []
     bounds = pairwise([*starts, (length, "")])
-    return [PhaseSpan(first / rate, stop / rate, phase) for (first, phase), (stop, _) in bounds]
+    return [LabelledSpan(first / rate, stop / rate, phase) for (first, phase), (stop, _) in bounds]
 
 
 def read_ophnet(folder: Folder, fps: float, log: ProblemLog) -> Dataset:
@@ -203,9 +207,9 @@ def read_ophnet(folder: Folder, fps: float, log: ProblemLog) -> Dataset:
             if start_s is not None and end_s is not None and phase is not None:
                 if end_s < start_s:
                     row.fault("end", "lies before the start")
-                segments.append(PhaseSpan(start_s, end_s, f"Phase {phase}"))
+                segments.append(LabelledSpan(start_s, end_s, f"Phase {phase}"))
         part = agreed(same, "split", cells.part)
-        labelled.append(_Labelled(name, same[0].place("video_id"), segments, part))
+        labelled.append(_VideoLabels(name, same[0].place("video_id"), segments, part))
     return Dataset(_cases(labelled, folder, fps, log, BACKGROUND), _numbered(labelled))
 
 
@@ -239,15 +243,18 @@ def read_nurvid(folder: Folder, fps: float, log: ProblemLog) -> Dataset:
         except ValidationError:
             log.problem(f"{place}: each annotation needs an actionID and a segment of two times.")
             continue
-        segments = [PhaseSpan(*action.segment, f"Action {action.number}") for action in actions]
+        segments = [LabelledSpan(*action.segment, f"Action {action.number}") for action in actions]
         if any(segment.end_s < segment.start_s for segment in segments):
             log.problem(f"{place}: a segment ends before it starts.")
-        labelled.append(_Labelled(name.casefold(), place, segments, parts.get(name)))
+        labelled.append(_VideoLabels(name.casefold(), place, segments, parts.get(name)))
     return Dataset(_cases(labelled, folder, fps, log, BACKGROUND), _numbered(labelled))
 
 
 def _nurvid_parts(folder: Folder, log: ProblemLog) -> dict[str, Part]:
-    """The official lists have lines of a video's path, a space and its procedure."""
+    """Read NurViD's split.
+
+    The official lists have lines of a video's path, a space and its procedure.
+    """
     parts = {}
     listed = re.compile(rf"([\w-]+){VIDEO}\b")
     lists = folder.matching(r"task1[^/]*3/(train|val|test)\.csv")
@@ -262,13 +269,13 @@ def _nurvid_parts(folder: Folder, log: ProblemLog) -> dict[str, Part]:
     return parts
 
 
-def _numbered(labelled: Iterable[_Labelled]) -> list[str]:
+def _numbered(labelled: Iterable[_VideoLabels]) -> list[str]:
     names = {segment.phase for video in labelled for segment in video.segments}
     return [*sorted(names, key=lambda name: int(name.split()[1])), BACKGROUND]
 
 
 def _cases(
-    labelled: list[_Labelled], folder: Folder, fps: float, log: ProblemLog, gap: str
+    labelled: list[_VideoLabels], folder: Folder, fps: float, log: ProblemLog, gap: str
 ) -> list[Case]:
     videos, cases = folder.by_name(rf"([^/]+){VIDEO}"), []
     present = [labels for labels in labelled if labels.name in videos]
@@ -280,14 +287,14 @@ def _cases(
     return cases
 
 
-def _case(labels: _Labelled, video: Path, fps: float, gap: str) -> Case:
+def _case(labels: _VideoLabels, video: Path, fps: float, gap: str) -> Case:
     duration_s = duration_of(video)
     end_s = max((segment.end_s for segment in labels.segments), default=0)
     if overruns(end_s, duration_s, fps) or (labels.is_whole and overruns(duration_s, end_s, fps)):
         raise InputError(f"The video lasts {duration_s:.1f} s, but its labels last {end_s:.1f} s.")
     length_s = min(duration_s, end_s) if labels.is_whole else duration_s
-    shots = phase_shots(labels_by_step(labels.segments, length_s, fps, gap), fps)
-    return video_case(labels.name, video, fps, shots, labels.part)
+    annotations = phase_annotations(labels_by_step(labels.segments, length_s, fps, gap), fps)
+    return video_case(labels.name, video, fps, annotations, labels.part)
 
 
 PUBLIC_DATASETS = {

@@ -42,11 +42,16 @@ HEADLINE = {
 BASELINES = {"accuracy": ("baseline_accuracy", "accuracy")}
 
 LEAST_LABELLED_SHARE = 0.95
-"""Of a video's seconds, for its frames to count as one a second."""
+"""A video's frames count as one a second if this share of its seconds has a label."""
 MANY_SHOT_ABOVE, FEW_SHOT_BELOW = 100, 20
-"""Labelled segments in training."""
+"""Both count a phase's labelled segments in training."""
 NURVID_MANY, NURVID_MEDIUM = 9, 66
-"""How many of its classes MetaDiff's Table 17 puts in each group."""
+"""MetaDiff's Table 17 puts this many of NurViD's classes in each group."""
+
+
+MOST_RIBBONS = 40
+METRICS = {"precision": "Precision", "recall": "Recall", "jaccard": "Jaccard", "f1": "F1"}
+ORDERS = {"videos_first": "std_over_phases", "phases_first": "std_over_videos", "all_cells": ""}
 
 
 def score(observations: Observations, bootstrap: Bootstrap) -> Measurements:
@@ -95,7 +100,10 @@ def _numbered(operation: SurgeryObservation, phases: Sequence[str]) -> PhaseLabe
 
 
 def _videos_first(cells: Values, bootstrap: Bootstrap) -> Values:
-    """A phase that is undefined in every video is left out."""
+    """Average over videos, then over phases.
+
+    A phase that is undefined in every video is left out.
+    """
     return defined_mean(bootstrap.mean(cells), 1)
 
 
@@ -118,7 +126,10 @@ def _served_scores(
     phases: Sequence[str],
     bootstrap: Bootstrap,
 ) -> dict[str, Values]:
-    """The baseline knows the commonest phase of the scored frames, which flatters it."""
+    """Score the baseline and the cold starts.
+
+    The baseline knows the commonest phase of the scored frames, which flatters it.
+    """
     assessed = tally.true - tally.unassessed
     cold = [np.array(operation.cold_starts, str).reshape(-1, 2) for operation in operations]
     true = np.array([[(pairs[:, 0] == phase).sum() for phase in phases] for pairs in cold])
@@ -167,7 +178,7 @@ def _add_timeline_scores(
     dataset: str,
     bootstrap: Bootstrap,
 ) -> None:
-    """The segmental and relaxed scores, which need one label a second."""
+    """Add the segmental and relaxed scores, which need one label a second."""
     protocol = _relaxed_protocol(phases, dataset)
     videos = []
     for operation in operations:
@@ -203,14 +214,9 @@ def _add_timeline_scores(
 
 
 def _relaxed_protocol(phases: Sequence[str], dataset: str) -> str | None:
-    """The dataset's own, or else the first that has all of these phases."""
+    """Return the dataset's own protocol, or else the first that has all of these phases."""
     fitting = [name for name in TOLERANCES if set(phases) <= set(PROTOCOLS[name].phases)]
     return dataset if dataset in fitting else next(iter(fitting), None)
-
-
-MOST_RIBBONS = 40
-METRICS = {"precision": "Precision", "recall": "Recall", "jaccard": "Jaccard", "f1": "F1"}
-ORDERS = {"videos_first": "std_over_phases", "phases_first": "std_over_videos", "all_cells": ""}
 
 
 def _ribbons(videos: Sequence[PhaseLabels], phases: list[str], bootstrap: Bootstrap) -> Ribbons:

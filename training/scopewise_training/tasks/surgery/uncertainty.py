@@ -51,7 +51,7 @@ def add_uncertainty(
 def _add_confidence(
     found: Measurements, operations: Sequence[SurgeryObservation], bootstrap: Bootstrap
 ) -> None:
-    """How well the probability behind `confident` tells right answers from wrong ones."""
+    """Score how well the probability behind `confident` tells right answers from wrong ones."""
     confidences = [_column(operation, "confidence") for operation in operations]
     hits = [_hits(o)[~np.isnan(row)] for o, row in zip(operations, confidences, strict=True)]
     confidences = [row[~np.isnan(row)] for row in confidences]
@@ -82,7 +82,7 @@ def _hits(operation: SurgeryObservation) -> Flags:
 
 
 def _frame_values(operation: SurgeryObservation) -> dict[str, Values]:
-    """What each frame adds to each mean, or NaN where it takes no part."""
+    """Return what each frame adds to each mean, or NaN where it takes no part."""
     names = PhaseUncertainty.model_fields.keys() - {"probabilities"}
     uncertainty, hit = {name: _column(operation, name) for name in names}, _hits(operation)
     assessed = ~np.isnan(uncertainty["p_value"])

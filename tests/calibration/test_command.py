@@ -56,17 +56,17 @@ def test_a_copy_is_whole_and_named_after_its_folder(scopewise, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("task", "changed", "shots"),
+    ("task", "changed", "kept"),
     [
         ("surgery", "plausible_from", slice(0, None, 8)),
         ("colonoscopy", "scale", slice(0, None, 16)),
         ("colposcopy", "scale", slice(1, 2)),
     ],
 )
-def test_every_task_is_refitted(task, changed, annotations, tmp_path):
+def test_every_task_is_refitted(task, changed, kept, tmp_path):
     bundle = Bundle.open(spoiled(task, tmp_path, **{changed: 0.05}))
     drawn = draw_phantoms(Task(task), range(0, 6, 2), bundle.manifest.fps).cases
-    cases = [replace(case, annotations=case.annotations[annotations]) for case in drawn]
+    cases = [replace(case, annotations=case.annotations[kept]) for case in drawn]
 
     fitted = refit(bundle, Runtime("cpu"), cases, "phantom", Progress(disable=True))
 

@@ -4,7 +4,7 @@ Frames of one patient are not independent, so every fit counts patients.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -70,20 +70,6 @@ class LesionPredictions(NamedTuple):
     """It marks a lone highest logit, beside the one label of a whole recording."""
 
 
-def from_probabilities(
-    patient: str,
-    truth: Sequence[bool | None],
-    probabilities: Sequence[float | None],
-    *,
-    is_peak: bool = False,
-) -> Iterator[LesionPredictions]:
-    """Yield a recording's served probabilities as logits, if any of them has a label."""
-    if known := [pair for pair in zip(truth, probabilities, strict=True) if None not in pair]:
-        labels, served = np.array(known, float).T
-        logits = logit(served.clip(ROUNDING, 1 - ROUNDING))
-        yield LesionPredictions(patient, labels.astype(bool), logits, is_peak)
-
-
 def calibrate_lesions(config: Config, predictions: Sequence[LesionPredictions]) -> Config:
     """Fit Platt scaling and the threshold for a finding, on the logits that `config` gives.
 
@@ -101,6 +87,22 @@ def calibrate_lesions(config: Config, predictions: Sequence[LesionPredictions]) 
         "threshold": best_threshold(truth, expit(scale * logits + shift), weights),
     }
     return config.model_copy(update=changes)
+
+
+def recalibrate_lesions(
+    config: Config,
+    recordings: Iterable[tuple[str, Sequence[bool | None], Sequence[float | None]]],
+    *,
+    are_peaks: bool = False,
+) -> Config:
+    """Calibrate on each recording's patient, labels and served probabilities, where known."""
+    predictions = []
+    for patient, truth, probabilities in recordings:
+        if known := [pair for pair in zip(truth, probabilities, strict=True) if None not in pair]:
+            labels, served = np.array(known, float).T
+            logits = logit(served.clip(ROUNDING, 1 - ROUNDING))
+            predictions.append(LesionPredictions(patient, labels.astype(bool), logits, are_peaks))
+    return calibrate_lesions(config, predictions)
 
 
 def has_both_kinds(predictions: Sequence[LesionPredictions]) -> bool:

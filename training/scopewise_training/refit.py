@@ -93,13 +93,10 @@ def refit(
     before = summarise(Observations.pool([one.observations for one in observed]))
     after = summarise(Observations.pool(afterwards))
 
+    fingerprints = {*manifest.provenance.seen, *(one.case.fingerprint for one in observed)}
+    counted = f"{len(observed)} recordings of {count} patients"
     provenance = manifest.provenance.model_copy(
-        update={
-            "calibrated_on": f"{len(observed)} recordings of {count} patients",
-            "seen": sorted(
-                {*manifest.provenance.seen, *(one.case.fingerprint for one in observed)}
-            ),
-        }
+        update={"calibrated_on": counted, "seen": sorted(fingerprints)}
     )
     changes = {"provenance": provenance, "version": datetime.now(UTC).strftime(VERSION_FORM)}
     manifest = with_scores(manifest.model_copy(update=changes), after, SCORE_METHOD)

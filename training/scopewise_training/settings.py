@@ -19,10 +19,10 @@ RELEASED_KEYS = {
     "fold_training": "rehearsal",
     "heatmap_weight": "evidence_weight",
 }
-"""Maps each renamed top-level key to its released spelling, which is still accepted everywhere.
+"""Each renamed top-level key maps to its released spelling, which is still accepted everywhere.
 Runs store and commands print the released spelling, since programs read those."""
 RELEASED_VALUES = {"scope": {"backbone": "trunk"}}
-"""Does the same for the renamed values of a key."""
+"""Each renamed value of a key maps to its released spelling, in the same way."""
 
 Fps = Annotated[float, Field(gt=0, le=120)]
 

@@ -30,7 +30,7 @@ from scopewise_training.methods.metadiff.sequences import (
 )
 from scopewise_training.methods.metadiff.settings import MetaDiffSettings, ProbeNoise
 from scopewise_training.methods.metadiff.timelines import FrameSequence, synthesise_operations
-from scopewise_training.methods.metadiff.trainer import pretrain
+from scopewise_training.methods.metadiff.trainer import train_unweighted
 
 FOLD_MODELS = 3
 
@@ -66,7 +66,7 @@ def cross_fitted(
         others = [rows for rows in real.operations if groups[rows[0]] != number]
         sequences = _synthetic_sequences(job, real, others or real.operations)
         name, plan = member_name("rehearsal", number), job.settings.fold_training
-        pretrain(job, name, fold_model, sequences, plan, job.settings.window)
+        train_unweighted(job, name, fold_model, sequences, plan)
     streams = [FrameSequence(rows, rows, real.seconds[rows]) for rows in unaugmented]
     return CrossFitted(
         _synthetic_sequences(job, real, real.operations),

@@ -112,7 +112,7 @@ class TruncatedBpttSampler(nn.Module):
                 operation, start = int(rng.integers(len(operations))), 0
                 self.memory[slot] = 0
             positions = np.arange(start, start + length)
-            rows.append(operations[operation].sample(positions, mode="clip"))
+            rows.append(operations[operation].take(positions, mode="clip"))
             present.append(positions < len(operations[operation]))
             self.places[slot] = torch.tensor([operation, start + length])
         table = np.stack(rows)

@@ -78,7 +78,7 @@ def _sampled_seconds(duration_s: int, density: float | None, rng: np.random.Gene
 def _stretched(rows: Rows, length: int, rng: np.random.Generator) -> Rows:
     """Resample frames roughly in order, since a model's mistakes come in runs."""
     places = np.linspace(0, len(rows) - 1, length) + rng.normal(0, 2, length)
-    return rows.sample(np.rint(places).astype(int), mode="clip")
+    return rows.take(np.rint(places).astype(int), mode="clip")
 
 
 def _excerpt(parts: list[Rows], rng: np.random.Generator) -> Rows:

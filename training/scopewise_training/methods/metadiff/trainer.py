@@ -22,29 +22,37 @@ def train_metadiff(
 ) -> None:
     """Pretrain with cross-entropy alone, and then train with meta-learned weights."""
     meta_set = MetaSet(sequences, settings.meta, job.seed("meta set"))
-    pretrain(job, "pretraining", model, sequences, settings.pretraining, settings.window, meta_set)
+    train_unweighted(job, "pretraining", model, sequences, settings.pretraining, meta_set)
     _set_scope(model, settings)
     if settings.meta_weighting:
         _train_meta_weighted(job, model, sequences, meta_set, settings)
     else:
-        _train_unweighted(job, model, sequences, settings)
+        # For Table 6, it takes as many steps, and learns from the meta set's frames too.
+        plan, denoise = settings.meta_weighted, settings.diffusion
+        train_unweighted(job, "unweighted", model, sequences, plan, denoise=denoise, curve="loss")
 
 
-def pretrain(
+def train_unweighted(
     job: Job,
     name: str,
     model: MetaDiff,
     sequences: PhaseSequences,
     plan: Optimisation,
-    window: int,
     meta_set: MetaSet | None = None,
+    *,
+    denoise: bool = False,
+    curve: str = "cross_entropy",
 ) -> None:
-    """Run the first stage, with cross-entropy alone, on all frames but the meta set's."""
+    """Run a stage in which all frames weigh the same, and the meta set's are left out."""
+    assert isinstance(job.settings, MetaDiffSettings)
+    length = job.settings.window
     excluded = meta_set.held_out if meta_set else np.zeros(len(sequences.labels), bool)
     sampler = TruncatedBpttSampler(sequences, excluded, model.blank_memory(plan.batch))
 
     def loss(rng: np.random.Generator) -> Losses:
-        return {"cross_entropy": _plain_loss(model, sampler, window, rng, denoise=False)}
+        losses, memory = model(sampler.next_window(length, rng), denoise=denoise)
+        sampler.remember(memory)
+        return {curve: weighted_mean(losses, torch.ones_like(losses))}
 
     fit(job, name, model, plan, loss, sampler=sampler)
 
@@ -89,42 +97,5 @@ def _train_meta_weighted(
         weighted = weighted_mean(losses, weight_net(losses).detach())  # Eq. 14
         return {"weighted": weighted, "meta_set": look_ahead.detach()}
 
-    fit(
-        job,
-        "meta_weighted",
-        model,
-        plan,
-        meta_step,
-        auxiliaries=[(weight_net, optimiser)],
-        sampler=sampler,
-    )
-
-
-def _train_unweighted(
-    job: Job, model: MetaDiff, sequences: PhaseSequences, settings: MetaDiffSettings
-) -> None:
-    """Take as many steps with equal weights, and on the meta set's frames too (Table 6)."""
-    plan = settings.meta_weighted
-    sampler = TruncatedBpttSampler(
-        sequences, np.zeros(len(sequences.labels), bool), model.blank_memory(plan.batch)
-    )
-
-    def loss(rng: np.random.Generator) -> Losses:
-        return {
-            "loss": _plain_loss(model, sampler, settings.window, rng, denoise=settings.diffusion)
-        }
-
-    fit(job, "unweighted", model, plan, loss, sampler=sampler)
-
-
-def _plain_loss(
-    model: MetaDiff,
-    sampler: TruncatedBpttSampler,
-    length: int,
-    rng: np.random.Generator,
-    *,
-    denoise: bool,
-) -> torch.Tensor:
-    losses, memory = model(sampler.next_window(length, rng), denoise=denoise)
-    sampler.remember(memory)
-    return weighted_mean(losses, torch.ones_like(losses))
+    auxiliaries = [(weight_net, optimiser)]
+    fit(job, "meta_weighted", model, plan, meta_step, auxiliaries=auxiliaries, sampler=sampler)

@@ -23,14 +23,9 @@ from scopewise_models.medvcr.learner import FrameOutput
 from scopewise_models.medvcr.losses import TOP_SNIPPETS, weak_loss
 from scopewise_schemas.base import Seconds
 from scopewise_schemas.manifest import ColonoscopyConfig
-from scopewise_training.calibration import (
-    DEFAULT_THRESHOLD,
-    LesionPredictions,
-    calibrate_lesions,
-    from_probabilities,
-)
+from scopewise_training.calibration import DEFAULT_THRESHOLD, LesionPredictions, recalibrate_lesions
 from scopewise_training.data.augmentation import AugmentedView
-from scopewise_training.data.cases import Case, Dataset, Sample
+from scopewise_training.data.cases import Case, CaseSample, Dataset
 from scopewise_training.data.splits import Split
 from scopewise_training.engine.checkpoints import Run
 from scopewise_training.engine.features import FeatureExtractor
@@ -173,17 +168,14 @@ class ColonoscopyRecipe(Recipe[ColonoscopySettings]):
     def recalibrate(
         self, config: ColonoscopyConfig, observations: Sequence[ColonoscopyObservation]
     ) -> ColonoscopyConfig:
-        by_peak = any(one.has_polyp and True not in one.truth for one in observations)
-        predictions: list[LesionPredictions] = []
-        for one in observations:
-            if by_peak:
-                peak = max(filter(None, one.scores), default=0)
-                predictions += from_probabilities(
-                    one.patient, [one.has_polyp], [peak], is_peak=True
-                )
-            else:
-                predictions += from_probabilities(one.patient, one.truth, one.scores)
-        return calibrate_lesions(config, predictions)
+        if any(one.has_polyp and True not in one.truth for one in observations):
+            peaks = (
+                (one.patient, [one.has_polyp], [max(filter(None, one.scores), default=0)])
+                for one in observations
+            )
+            return recalibrate_lesions(config, peaks, are_peaks=True)
+        frames = ((one.patient, one.truth, one.scores) for one in observations)
+        return recalibrate_lesions(config, frames)
 
 
 def predict(
@@ -349,7 +341,7 @@ def snippet_table(
     return replace(table, reference=reference)
 
 
-def _snippets(case: Case, length: int, most: int) -> Iterator[list[Sample]]:
+def _snippets(case: Case, length: int, most: int) -> Iterator[list[CaseSample]]:
     """Yield at most this many snippets, spread over the whole recording."""
     starts = spread(-(-case.count_steps() // length), most)
     steps = {length * start + offset for start in starts for offset in range(length)}

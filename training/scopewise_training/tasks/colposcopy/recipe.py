@@ -20,12 +20,7 @@ from scopewise_models.medvcr.os_finder import OsFinder
 from scopewise_schemas.base import Stage
 from scopewise_schemas.errors import InputError
 from scopewise_schemas.manifest import ColposcopyConfig
-from scopewise_training.calibration import (
-    DEFAULT_THRESHOLD,
-    LesionPredictions,
-    calibrate_lesions,
-    from_probabilities,
-)
+from scopewise_training.calibration import DEFAULT_THRESHOLD, LesionPredictions, recalibrate_lesions
 from scopewise_training.data.augmentation import AugmentedView
 from scopewise_training.data.cases import Case, Dataset
 from scopewise_training.data.splits import Split
@@ -111,7 +106,11 @@ class ColposcopyRecipe(Recipe[ColposcopySettings]):
         return [
             "cases with a lesion" if case.has_lesion else "cases without",
             *(f"hour {hour:2}" for hour in case.hours or ()),
-            *(f"{shot.stage} pictures" for annotation in case.annotations if annotation.stage),
+            *(
+                f"{annotation.stage} pictures"
+                for annotation in case.annotations
+                if annotation.stage
+            ),
         ]
 
     def problems(
@@ -168,13 +167,12 @@ class ColposcopyRecipe(Recipe[ColposcopySettings]):
     def recalibrate(
         self, config: ColposcopyConfig, observations: Sequence[ColposcopyObservation]
     ) -> ColposcopyConfig:
-        predictions: list[LesionPredictions] = []
-        for one in observations:
-            if one.hours.probabilities:
-                predictions += from_probabilities(
-                    one.patient, one.hours.truth, one.hours.probabilities
-                )
-        return calibrate_lesions(config, predictions)
+        hours = (
+            (one.patient, one.hours.truth, one.hours.probabilities)
+            for one in observations
+            if one.hours.probabilities
+        )
+        return recalibrate_lesions(config, hours)
 
 
 def _outputs(settings: ColposcopySettings) -> int:

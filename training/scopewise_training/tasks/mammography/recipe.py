@@ -17,12 +17,7 @@ from scopewise_models.checks import require
 from scopewise_models.medvcr.generator import Health
 from scopewise_models.medvcr.learner import FrameOutput, LearnerConfig
 from scopewise_schemas.manifest import MammographyConfig
-from scopewise_training.calibration import (
-    DEFAULT_THRESHOLD,
-    LesionPredictions,
-    calibrate_lesions,
-    from_probabilities,
-)
+from scopewise_training.calibration import DEFAULT_THRESHOLD, LesionPredictions, recalibrate_lesions
 from scopewise_training.data.augmentation import AugmentedView
 from scopewise_training.data.cases import Case, Dataset
 from scopewise_training.data.splits import Split
@@ -105,10 +100,8 @@ class MammographyRecipe(Recipe[MammographySettings]):
     def recalibrate(
         self, config: MammographyConfig, observations: Sequence[MammographyObservation]
     ) -> MammographyConfig:
-        predictions: list[LesionPredictions] = []
-        for one in observations:
-            predictions += from_probabilities(one.patient, [one.lesion], [one.probability])
-        return calibrate_lesions(config, predictions)
+        breasts = ((one.patient, [one.lesion], [one.probability]) for one in observations)
+        return recalibrate_lesions(config, breasts)
 
 
 def breast_table(
@@ -132,14 +125,12 @@ def predict(trainer: MedVCRTrainer, rows: Tensor) -> tuple[Tensor, FrameOutput]:
 
 def _samples(case: Case, changes: list[AugmentedView]) -> Iterator[Sample]:
     for sample in case.usable():
-        hung = AugmentedView(mirrored=chest_is_on_the_right(sample.frame.picture))
-        picture, mask = (
-            hung.move(sample.frame.picture),
-            sample.mask() if sample.annotation.lesion else None,
-        )
+        oriented = AugmentedView(mirrored=chest_is_on_the_right(sample.frame.picture))
+        picture = oriented.move(sample.frame.picture)
+        mask = sample.mask() if sample.annotation.lesion else None
         for view in changes:
             if sample.annotation.lesion:
-                area = None if mask is None else view.move(hung.move(mask))
+                area = None if mask is None else view.move(oriented.move(mask))
                 yield Sample(view.picture(picture), Health.MALIGNANT, area)
             else:
                 yield Sample(view.picture(picture), Health.BENIGN, NO_LESION)

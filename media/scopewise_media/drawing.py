@@ -1,56 +1,38 @@
-"""Pictures for people: the clock face, the difference map and the mark on generated pictures."""
+"""Draws a result's timeline, the difference map, and the mark on generated pictures."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import cv2
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
-from scopewise_media.clock import HOURS, Dial
 from scopewise_media.frame import Picture, resize
+from scopewise_schemas.results import BaseResult, Episode, Segment, Stretch
 
-Points = NDArray[np.float64]
+Colour = tuple[int, int, int]
 
-# Okabe and Ito's sky blue and yellow stay apart for every kind of colour blindness.
-_BIOPSY = (86, 180, 233, 255)
-_GAUGE = (240, 228, 66, 255)
-_INK = (16, 16, 20, 255)
-_PAPER = (255, 255, 255, 255)
-_SPOKE = (255, 255, 255, 150)
-_SHADOW = (0, 0, 0, 110)
+# Blue and orange are Okabe and Ito's.
+BLUE, PALE_BLUE, ORANGE = (0, 114, 178), (176, 212, 234), (230, 159, 0)
+_INK, _GREY, _PALE_GREY, _PAPER = (28, 32, 38), (120, 126, 134), (236, 238, 241), (255, 255, 255)
 
-_SMOOTH_SIDE = 1000
-"""Smaller pictures are drawn on enlarged, since Pillow's shapes have jagged edges."""
+_WIDTH, _MARGIN, _LEFT, _RIGHT = 1600, 14, 380, 1550
+_COLUMNS = _RIGHT - _LEFT
+_LANE_HEIGHT, _CURVE_HEIGHT, _AXIS_HEIGHT, _TEXT_SIZE = 32, 170, 44, 21
+_TICKS_S = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200)
+_MOST_TICKS = 10
+_FAINTEST = 0.4
+"""A stretch that fills only a part of its column is paler, down to this share of its colour."""
+
+_STAMP_PLATE = (16, 16, 20)
 _FULL_DIFFERENCE = 64
-"""Of 255. The scale is fixed so that a faint change looks faint."""
-
-
-def draw_clock(
-    picture: Picture, dial: Dial, probabilities: Sequence[float], biopsy_hours: Sequence[int]
-) -> Picture:
-    """Lay the dial over a picture.
-
-    The yellow arc round each hour's number is its probability, a full circle being 1.
-    A biopsy hour has a blue number plate, and its sector is outlined.
-    """
-    height, width = picture.shape[:2]
-    zoom = -(-_SMOOTH_SIDE // max(width, height))
-    face = _Face(dial, zoom * width, zoom * height, smallest_badge=10 * zoom)
-    face.draw_spokes()
-    for hour in biopsy_hours:
-        face.outline_sector(hour)
-    places = face.badge_places()
-    for hour, probability in zip(range(1, HOURS + 1), probabilities, strict=True):
-        face.draw_badge(places[hour - 1], hour, probability, hour in biopsy_hours)
-    overlay = face.overlay.reduce(zoom)
-    drawn = Image.fromarray(picture)
-    drawn.paste(overlay, mask=overlay)
-    return np.array(drawn)
+"""This difference, of 255, tops the scale, which is fixed so that a faint change looks faint."""
 
 
 def draw_difference(observed: Picture, counterfactual: Picture) -> Picture:
-    """Where two pictures differ, from blue for a little to yellow for a lot, over dim grey."""
+    """Draw where two pictures differ, from blue for a little to yellow for a lot, over dim grey."""
     height, width = observed.shape[:2]
     change = cv2.absdiff(observed, resize(counterfactual, width, height)).max(axis=2)
     level = cv2.convertScaleAbs(change, alpha=255 / _FULL_DIFFERENCE)
@@ -68,72 +50,141 @@ def stamp_synthetic(picture: Picture) -> Picture:
     pen = ImageDraw.Draw(stamped)
     corner = stamped.width - margin, stamped.height - margin
     left, top, _, _ = pen.textbbox(corner, "SYNTHETIC", font, anchor="rs")
-    pen.rectangle((left - margin, top - margin, *stamped.size), _INK[:3])
-    pen.text(corner, "SYNTHETIC", _PAPER[:3], font, anchor="rs")
+    pen.rectangle((left - margin, top - margin, *stamped.size), _STAMP_PLATE)
+    pen.text(corner, "SYNTHETIC", _PAPER, font, anchor="rs")
     return np.array(stamped)
 
 
-class _Face:
-    """A clock face on a clear sheet. Its rim is a circle, flattened where the picture ends."""
+class Lane(NamedTuple):
+    """Holds one named row of the timeline, with the start and end in seconds of each stretch."""
 
-    def __init__(self, dial: Dial, width: int, height: int, smallest_badge: float) -> None:
-        self.overlay = Image.new("RGBA", (width, height))
-        self._pen = ImageDraw.Draw(self.overlay)
-        self._dial = dial
-        self._size = np.array([width, height], dtype=float)
-        self._centre = self._size * dial.centre
-        side = min(width, height)
-        self._badge = min(max(0.04 * side, smallest_badge), 0.09 * side)
-        self._radius = 0.45 * side
+    name: str
+    colour: Colour
+    spans: Sequence[tuple[float, float]]
 
-    def draw_spokes(self) -> None:
-        for way in self._directions(np.arange(HOURS) + 0.5):
-            self._stroke(self._centre + np.outer((0.14, 1), self._radius * way), _SPOKE, 0.07)
-        for arm in 0.4 * self._badge * np.eye(2):
-            self._stroke([self._centre - arm, self._centre + arm], _PAPER, 0.1)
 
-    def outline_sector(self, hour: int) -> None:
-        arc = self._radius * self._directions(np.linspace(hour - 0.5, hour + 0.5, 16))
-        self._stroke(
-            self._centre + np.vstack([0.14 * arc[::-1], arc, 0.14 * arc[-1]]), _BIOPSY, 0.2
-        )
+class Band(NamedTuple):
+    """Holds one sample of the curve: the range of its values, and the line's value if any."""
 
-    def draw_badge(self, place: Points, hour: int, probability: float, is_biopsy: bool) -> None:
-        x, y = place
-        plate, figure = (_BIOPSY, _INK) if is_biopsy else (_INK, _PAPER)
-        self._pen.circle((x, y), self._badge, _INK)
-        self._pen.circle((x, y), 0.68 * self._badge, plate)
-        gauge = [*(place - 0.95 * self._badge), *(place + 0.95 * self._badge)]
-        self._pen.arc(gauge, -90, 360 * probability - 90, _GAUGE, round(0.2 * self._badge))
-        font = ImageFont.load_default(max(1, self._badge))
-        self._pen.text((x, y), str(hour), figure, font, "mm", stroke_width=self._badge / 40)
+    start_s: float
+    end_s: float
+    low: float
+    high: float
+    line: float | None = None
 
-    def badge_places(self) -> Points:
-        """Each hour's place on the rim, slid along it as far as it takes to clear the others."""
-        steps = 60
-        rim = self._rim(1 + np.arange(HOURS * steps + 1) / steps)
-        along = np.append(0, np.cumsum(np.linalg.norm(np.diff(rim, axis=0), axis=1)))
-        # Wide enough for two badges on either side of a corner.
-        gap = min(3.2 * self._badge, along[-1] / HOURS)
-        places = along[:-1:steps].copy()
-        for _ in range(200):
-            overlap = np.maximum(gap - np.diff(places, append=places[0] + along[-1]), 0)
-            places += (np.roll(overlap, 1) - overlap) / 2
-        return np.column_stack([np.interp(places % along[-1], along, axis) for axis in rim.T])
 
-    def _rim(self, hours: ArrayLike) -> Points:
-        low, high = 1.1 * self._badge, self._size - 1.1 * self._badge
-        hub = np.clip(self._centre, low + 1, high - 1)
-        ways = self._directions(hours)
-        room = np.where(ways > 0, high - hub, hub - low) / np.maximum(abs(ways), 1e-9)
-        return np.asarray(hub + ways * np.minimum(room.min(axis=1), self._radius)[:, None])
+def draw_timeline(
+    result: BaseResult, lanes: Sequence[Lane], title: str, colour: Colour, bands: Sequence[Band]
+) -> Picture | None:
+    """Draw a task's lanes and what was not assessed above its curve. Without a curve, return None.
 
-    def _directions(self, hours: ArrayLike) -> Points:
-        bearings = np.radians([self._dial.bearing_deg(hour) for hour in np.ravel(hours)])
-        return np.column_stack([np.sin(bearings), -np.cos(bearings)])
+    Each lane has a name, so nothing rests on colour. The shortest stretch or peak of the longest
+    recording still gets a column of pixels.
+    """
+    if not bands:
+        return None
+    lanes = [*lanes, Lane("Not assessed", _GREY, spans_of(result.not_assessed))]
+    # Stills have no duration, and last a second each.
+    chart = _Chart(len(lanes), result.input.duration_s or result.input.frames_read)
+    for position, lane in enumerate(lanes):
+        chart.draw_lane(position, lane)
+    chart.draw_curve(title, colour, bands)
+    if result.model.threshold is not None:
+        chart.draw_threshold(result.model.threshold)
+    return np.array(chart.image)
 
-    def _stroke(self, points: ArrayLike, colour: tuple[int, ...], weight: float) -> None:
-        """A line with a dark edge, which shows on pale and dark tissue alike."""
-        path = np.ravel(points).tolist()
-        for ink, share in ((_SHADOW, weight + 0.12), (colour, weight)):
-            self._pen.line(path, ink, max(1, round(share * self._badge)), joint="curve")
+
+def spans_of(stretches: Iterable[Episode | Segment | Stretch]) -> list[tuple[float, float]]:
+    return [(stretch.start_s, stretch.end_s) for stretch in stretches]
+
+
+class _Chart:
+    """Draws the parts of one timeline on its image."""
+
+    def __init__(self, lanes: int, duration_s: float) -> None:
+        self._duration_s = duration_s
+        self._top = 2 * _MARGIN + lanes * _LANE_HEIGHT
+        self._bottom = self._top + _CURVE_HEIGHT
+        self.image = Image.new("RGB", (_WIDTH, self._bottom + _AXIS_HEIGHT), _PAPER)
+        self._pen = ImageDraw.Draw(self.image)
+        self._font = ImageFont.load_default(_TEXT_SIZE)
+        self._draw_axes()
+
+    def draw_lane(self, position: int, lane: Lane) -> None:
+        top = _MARGIN + position * _LANE_HEIGHT
+        bottom = top + _LANE_HEIGHT - 8
+        name = self._shortened(lane.name, _LEFT - 2 * _MARGIN)
+        self._pen.text((_MARGIN, (top + bottom) / 2), name, _INK, self._font, "lm")
+        covered = np.zeros(_COLUMNS)
+        for start_s, end_s in lane.spans:
+            covered[self._columns(start_s, end_s)] += (
+                (end_s - start_s) / self._duration_s * _COLUMNS
+            )
+        strength = np.where(covered > 0, np.clip(covered, _FAINTEST, 1), 0)[:, None]
+        row = (strength * lane.colour + (1 - strength) * _PALE_GREY).round().astype(np.uint8)
+        self.image.paste(Image.fromarray(np.tile(row, (bottom - top, 1, 1))), (_LEFT, top))
+
+    def draw_curve(self, title: str, band: Colour, samples: Iterable[Band]) -> None:
+        """Draw the curve. A column's band spans all its samples, and its line is their mean."""
+        self._pen.text((_MARGIN, (self._top + self._bottom) / 2), title, _INK, self._font, "lm")
+        low, high = np.ones(_COLUMNS), np.full(_COLUMNS, -1.0)
+        total, count = np.zeros(_COLUMNS), np.zeros(_COLUMNS)
+        for sample in samples:
+            columns = self._columns(sample.start_s, sample.end_s)
+            low[columns] = np.minimum(low[columns], sample.low)
+            high[columns] = np.maximum(high[columns], sample.high)
+            if sample.line is not None:
+                total[columns] += sample.line
+                count[columns] += 1
+        for column in np.flatnonzero(high >= 0).tolist():
+            x = _LEFT + column
+            self._pen.line((x, self._y(high[column]), x, self._y(low[column])), band)
+        for run in _runs(count > 0):
+            line = [(_LEFT + column, self._y(total[column] / count[column])) for column in run]
+            self._pen.line([line[0], *line], BLUE, width=3)
+
+    def draw_threshold(self, level: float) -> None:
+        y = self._y(level)
+        for x in range(_LEFT, _RIGHT - 10, 20):
+            self._pen.line((x, y, x + 10, y), ORANGE, width=3)
+        self._pen.text((_LEFT - 4 * _MARGIN, y), f"threshold {level:g}", _INK, self._font, "rm")
+
+    def _draw_axes(self) -> None:
+        for level in (0, 0.5, 1):
+            y = self._y(level)
+            self._pen.line((_LEFT, y, _RIGHT - 1, y), _PALE_GREY, width=2)
+            self._pen.text((_LEFT - _MARGIN, y), f"{level:g}", _INK, self._font, "rm")
+        fitting = (tick_s for tick_s in _TICKS_S if self._duration_s <= _MOST_TICKS * tick_s)
+        for time_s in range(0, math.floor(self._duration_s) + 1, next(fitting, _TICKS_S[-1])):
+            x, y = _LEFT + self._columns(time_s, time_s).start, self._bottom + 3
+            self._pen.line((x, y, x, y + 8), _GREY, width=2)
+            self._pen.text((x, y + 12), timestamp(time_s), _INK, self._font, "ma")
+
+    def _columns(self, start_s: float, end_s: float) -> slice:
+        """Return the columns of a stretch, which are at least one."""
+        start, stop = (round(_COLUMNS * time_s / self._duration_s) for time_s in (start_s, end_s))
+        start = min(start, _COLUMNS - 1)
+        return slice(start, min(max(stop, start + 1), _COLUMNS))
+
+    def _y(self, level: float) -> int:
+        return round(self._bottom - level * _CURVE_HEIGHT)
+
+    def _shortened(self, text: str, width: int) -> str:
+        while self._font.getlength(text) > width:
+            text = text.removesuffix("...")[:-1] + "..."
+        return text
+
+
+def _runs(present: NDArray[np.bool_]) -> list[list[int]]:
+    columns = np.flatnonzero(present)
+    runs = np.split(columns, np.flatnonzero(np.diff(columns) > 1) + 1)
+    return [run.tolist() for run in runs if run.size]
+
+
+def timestamp(time_s: float, *, tenths: bool = False) -> str:
+    """Format a time as a player shows it, such as 4:05, 4:05.2 or 1:04:05."""
+    seconds, tenth = divmod(round(10 * time_s), 10) if tenths else (round(time_s), 0)
+    minutes, second = divmod(seconds, 60)
+    hours, minute = divmod(minutes, 60)
+    whole = f"{hours}:{minute:02}:{second:02}" if hours else f"{minute}:{second:02}"
+    return f"{whole}.{tenth}" if tenths else whole

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 
-from scopewise_media.fov_detection import Field, find_field, union
+from scopewise_media.fov_detection import FieldOfView, find_fov
 from scopewise_media.frame import Box, Frame, Picture
 from scopewise_media.quality import find_fault
 
@@ -11,85 +11,90 @@ from scopewise_media.quality import find_fault
 OUTWARD_SLACK = 0.02
 INWARD_SLACK = 0.04
 
+# A change counts as lasting after this long and this many pictures.
 LASTING_S = 10
 LASTING_FRAMES = 3
 
 
 @dataclass(frozen=True)
-class CandidateField:
-    """What the latest frames show instead of the field that is held."""
+class CandidateFov:
+    """Holds the field of view that the latest pictures show instead of the current one."""
 
-    field: Field
+    field: FieldOfView
     since_s: float
     frames: int = 1
 
 
 @dataclass(frozen=True)
 class CropState:
-    """All that a viewfinder remembers."""
+    """Holds all that a cropper remembers. Stream states store these fields by their names."""
 
     width: int
     height: int
-    field: Field
-    rival: CandidateField | None = None
+    field: FieldOfView
+    rival: CandidateFov | None = None
+    """It is the candidate that will replace `field` if it lasts."""
 
 
 @dataclass
 class FovCropper:
-    """Frames the pictures of one recording or stream, from past pictures only."""
+    """Crops the pictures of one recording or stream steadily, going by past pictures only."""
 
-    framing: CropState | None = None
+    state: CropState | None = None
 
     def crop(self, picture: Picture, time_s: float, *, adapt: bool = True) -> Frame:
-        """Only a usable picture, seen with `adapt`, moves the crop."""
+        """Crop and check a picture. Only a usable one, given with `adapt`, moves the crop."""
         height, width = picture.shape[:2]
-        seen = find_field(picture)
-        held = _rescaled(self.framing, width, height)
-        framing = _followed(held, seen, time_s) if held else CropState(width, height, seen)
-        # After a change of layout the held crop is stale, so a clear sighting is judged by itself.
-        fault = find_fault((seen if seen.distinct else framing.field).box.crop(picture))
+        seen = find_fov(picture)
+        current = _rescaled(self.state, width, height)
+        state = _updated(current, seen, time_s) if current else CropState(width, height, seen)
+        # After a change of layout the crop is stale, so a distinct field is checked by itself.
+        fault = find_fault((seen if seen.distinct else state.field).box.crop(picture))
         if adapt and not fault:
-            self.framing = held = framing
-        box = (held or framing).field.box
+            self.state = current = state
+        box = (current or state).field.box
         return Frame(time_s, box.crop(picture), box, fault)
 
 
-def _rescaled(framing: CropState | None, width: int, height: int) -> CropState | None:
-    """The framing at this resolution. A new aspect ratio is a new layout, so it starts afresh."""
-    if framing is None or (width, height) == (framing.width, framing.height):
-        return framing
-    if not math.isclose(width / framing.width, height / framing.height, rel_tol=0.01):
+def _rescaled(state: CropState | None, width: int, height: int) -> CropState | None:
+    """Return the state at this resolution. A new aspect ratio is a new layout, and has none."""
+    if state is None or (width, height) == (state.width, state.height):
+        return state
+    if not math.isclose(width / state.width, height / state.height, rel_tol=0.01):
         return None
-    box = framing.field.box.rescaled((framing.width, framing.height), (width, height))
-    return CropState(width, height, Field(box, framing.field.distinct))
+    box = state.field.box.rescaled((state.width, state.height), (width, height))
+    return CropState(width, height, FieldOfView(box, state.field.distinct))
 
 
-def _followed(framing: CropState, seen: Field, time_s: float) -> CropState:
-    """Grows at once, so that no tissue is lost, but shrinks only after a lasting change."""
-    held = framing.field
-    short_side = min(framing.width, framing.height)
-    wider = union(held.box, seen.box)
-    reaches_out = _gap(wider, held.box) > OUTWARD_SLACK * short_side
-    if not reaches_out and _gap(seen.box, held.box) <= INWARD_SLACK * short_side:
-        return replace(framing, field=Field(held.box, held.distinct or seen.distinct), rival=None)
-    if reaches_out and (seen.distinct or not held.distinct):
-        return replace(framing, field=Field(wider, seen.distinct), rival=None)
+def _updated(state: CropState, seen: FieldOfView, time_s: float) -> CropState:
+    """Grow the crop at once, so that no tissue is lost, but shrink it only if a change lasts."""
+    current = state.field
+    short_side = min(state.width, state.height)
+    wider = current.box.union(seen.box)
+    reaches_out = _gap(wider, current.box) > OUTWARD_SLACK * short_side
+    if not reaches_out and _gap(seen.box, current.box) <= INWARD_SLACK * short_side:
+        distinct = current.distinct or seen.distinct
+        return replace(state, field=FieldOfView(current.box, distinct), rival=None)
+    if reaches_out and (seen.distinct or not current.distinct):
+        return replace(state, field=FieldOfView(wider, seen.distinct), rival=None)
     if not reaches_out and not seen.distinct:
-        return framing  # A dark moment says nothing about where the field ends.
+        return state  # A dark moment says nothing about where the field ends.
 
     # What is left is a smaller field, or light beyond a known edge, which is most often glare.
-    rival = _joined(framing.rival, seen, time_s)
-    if time_s - rival.since_s < LASTING_S or rival.frames < LASTING_FRAMES:
-        return replace(framing, rival=rival)
-    box = rival.field.box if rival.field.distinct else union(held.box, rival.field.box)
-    return replace(framing, field=Field(box, rival.field.distinct), rival=None)
+    candidate = _extended(state.rival, seen, time_s)
+    if time_s - candidate.since_s < LASTING_S or candidate.frames < LASTING_FRAMES:
+        return replace(state, rival=candidate)
+    box, distinct = candidate.field
+    field = FieldOfView(box if distinct else current.box.union(box), distinct)
+    return replace(state, field=field, rival=None)
 
 
-def _joined(rival: CandidateField | None, seen: Field, time_s: float) -> CandidateField:
-    if rival is None:
-        return CandidateField(seen, time_s)
-    field = Field(union(rival.field.box, seen.box), rival.field.distinct or seen.distinct)
-    return CandidateField(field, rival.since_s, rival.frames + 1)
+def _extended(candidate: CandidateFov | None, seen: FieldOfView, time_s: float) -> CandidateFov:
+    if candidate is None:
+        return CandidateFov(seen, time_s)
+    box, distinct = candidate.field
+    field = FieldOfView(box.union(seen.box), distinct or seen.distinct)
+    return CandidateFov(field, candidate.since_s, candidate.frames + 1)
 
 
 def _gap(a: Box, b: Box) -> int:

@@ -1,7 +1,8 @@
 """Finds the scope's field of view in one picture.
 
-Borders and panels are flat colours that reach a corner. They are peeled off one colour at a time.
+Borders and panels are flat colours that reach a corner. They are trimmed one colour at a time.
 What tells them from a shadow is that the picture begins at their edge with a step, not a fade.
+Text and insets around the scope's picture are told from it by their shape.
 """
 
 from collections.abc import Iterator
@@ -18,7 +19,7 @@ SHORT_SIDE = 180
 LONGEST_SIDE = 720
 SMALLEST_FIELD = 45
 CORNER = 9
-MOST_LAYERS = 4
+MOST_BACKGROUNDS = 4
 LEAST_TOLERANCE = 5
 MOST_NOISE = 4
 DARK = 40
@@ -26,25 +27,37 @@ LEAST_STEP = 9
 BRIGHTEST_GLOW = 48
 
 LEAST_FLAT_SHARE = 0.6
-"""Of a border. The rest may be insets."""
+"""At least this share of a border is flat. The rest may be insets."""
 LEAST_STEPPED = 0.5
-"""Of a border's outline."""
+"""At least this share of a border's outline is a step."""
 LEAST_STEPPED_IF_DARK = 0.3
-"""The rest of a dark border may lie against dark tissue."""
+"""A dark border needs less, since the rest of it may lie against dark tissue."""
 MOST_SHADOW_SHARE = 0.35
-"""Of the picture. More flat darkness than this goes, even if it has no clear edge."""
+"""Flat darkness over more than this share of the picture is trimmed, even with no clear edge."""
 
 SIDES = (np.s_[:, :2], np.s_[:2], np.s_[:, -2:], np.s_[-2:])
-"""The outermost strips, in the order of a box's sides."""
+"""These are the outermost strips, in the order of a box's sides."""
+
+THICKEST_TEXT = 7
+NARROWEST_INSET = 10
+INSET_FILL = 0.85
+"""An inset fills its bounding box. A piece of the field, cut off by a dark tool, does not."""
+TALLEST_INSET = 0.65
+"""An inset is at most this share of the field's height."""
+CIRCLE_SLACK = 1.5
 
 
-class Field(NamedTuple):
+class FieldOfView(NamedTuple):
+    """Locates the scope's picture. Stream states store these fields by their names."""
+
     box: Box
     distinct: bool
-    """Every side was seen as an edge, so no more of the field can be hidden in the dark."""
+    """If it is set, every side was seen as an edge, so none of the field hides in the dark."""
 
 
-class Backdrop(NamedTuple):
+class _Background(NamedTuple):
+    """Holds the flat colour of a border or panel, and how much its pixels vary."""
+
     colour: NDArray[np.int64]
     noise: int
 
@@ -57,62 +70,62 @@ class Backdrop(NamedTuple):
         return bool(self.colour.max() < DARK)
 
 
-class Layer(NamedTuple):
-    """What is left when one backdrop is peeled off."""
+class _Trimmed(NamedTuple):
+    """Holds what is left when one background is trimmed, and whether its edge is a step."""
 
     box: Box
     stepped: bool
     distinct: bool
 
 
-def find_field(picture: Picture) -> Field:
-    """The bounding box of the scope's picture, or the whole picture if it has no border."""
+def find_fov(picture: Picture) -> FieldOfView:
+    """Return the bounding box of the scope's picture, or the whole picture if it has no border."""
     height, width = picture.shape[:2]
     scale = min(SHORT_SIDE / min(width, height), LONGEST_SIDE / max(width, height))
     if scale * min(width, height) < SMALLEST_FIELD:
-        return Field(Box(0, 0, width, height), distinct=True)
+        return FieldOfView(Box(0, 0, width, height), distinct=True)
     small = thumbnail(picture, round(width * scale), round(height * scale))
-    (left, top, right, bottom), distinct = _peel_all(small)
+    (left, top, right, bottom), distinct = _trim_all(small)
     across, down = width / small.shape[1], height / small.shape[0]
     left, right = min(round(left * across), width - 1), round(right * across)
     top, bottom = min(round(top * down), height - 1), round(bottom * down)
-    return Field(Box(left, top, max(right, left + 1), max(bottom, top + 1)), distinct)
+    return FieldOfView(Box(left, top, max(right, left + 1), max(bottom, top + 1)), distinct)
 
 
-def _peel_all(small: Picture) -> Field:
+def _trim_all(small: Picture) -> FieldOfView:
     box = whole = Box(0, 0, small.shape[1], small.shape[0])
     field = None
-    peeled: list[Backdrop] = []
-    while len(peeled) < MOST_LAYERS and (layer := _peel_next(box.crop(small), peeled)):
-        left, top, right, bottom = layer.box
+    trimmed: list[_Background] = []
+    while len(trimmed) < MOST_BACKGROUNDS and (rest := _trim_next(box.crop(small), trimmed)):
+        left, top, right, bottom = rest.box
         box = Box(box.left + left, box.top + top, box.left + right, box.top + bottom)
         # A faint edge, as between a black bar and a dark border, counts once a step lies within it.
-        if layer.stepped:
-            field = Field(box, layer.distinct)
+        if rest.stepped:
+            field = FieldOfView(box, rest.distinct)
     if field:
         return field
-    if area(box) < (1 - MOST_SHADOW_SHARE) * area(whole):
-        return Field(box, distinct=False)
-    return Field(whole, distinct=box == whole)
+    if box.area < (1 - MOST_SHADOW_SHARE) * whole.area:
+        return FieldOfView(box, distinct=False)
+    return FieldOfView(whole, distinct=box == whole)
 
 
-def _peel_next(small: Picture, peeled: list[Backdrop]) -> Layer | None:
-    """Peels the first backdrop that is not in `peeled` and trims something, and notes it there."""
-    tried = list(peeled)
-    for backdrop in _corner_backdrops(small):
-        if not (backdrop.dark or all(old.dark for old in peeled)):
-            continue  # A screen has one bright backdrop at most. More are colour bars.
-        if any(np.abs(backdrop.colour - old.colour).max() <= old.tolerance // 2 for old in tried):
+def _trim_next(small: Picture, trimmed: list[_Background]) -> _Trimmed | None:
+    """Trim the first new background that removes something, and add it to `trimmed`."""
+    tried = list(trimmed)
+    for background in _corner_backgrounds(small):
+        if not (background.dark or all(old.dark for old in trimmed)):
+            continue  # A screen has one bright background at most. More are colour bars.
+        if any(np.abs(background.colour - old.colour).max() <= old.tolerance // 2 for old in tried):
             continue
-        tried.append(backdrop)
-        layer = _peel(small, backdrop)
-        if layer and (layer.stepped or backdrop.dark):
-            peeled.append(backdrop)
-            return layer
+        tried.append(background)
+        rest = _trim(small, background)
+        if rest and (rest.stepped or background.dark):
+            trimmed.append(background)
+            return rest
     return None
 
 
-def _corner_backdrops(small: Picture) -> Iterator[Backdrop]:
+def _corner_backgrounds(small: Picture) -> Iterator[_Background]:
     ends = (slice(None, CORNER), slice(-CORNER, None))
     for rows in ends:
         for columns in ends:
@@ -123,7 +136,7 @@ def _corner_backdrops(small: Picture) -> Iterator[Backdrop]:
             # Shading also spreads the levels, but leaves neighbours in line with each other.
             grain = int(_median(np.abs(np.diff(np.diff(corner, axis=0), axis=1))).max())
             if noise <= min(1 + grain, MOST_NOISE):
-                yield Backdrop(colour, noise)
+                yield _Background(colour, noise)
 
 
 def _median(pixels: NDArray[np.int64]) -> NDArray[np.int64]:
@@ -131,42 +144,42 @@ def _median(pixels: NDArray[np.int64]) -> NDArray[np.int64]:
     return np.asarray(ranked[len(ranked) // 2])
 
 
-def _peel(small: Picture, backdrop: Backdrop) -> Layer | None:
-    red, green, blue = cv2.split(cv2.absdiff(small, np.append(backdrop.colour, 0).astype(float)))
+def _trim(small: Picture, background: _Background) -> _Trimmed | None:
+    red, green, blue = cv2.split(cv2.absdiff(small, np.append(background.colour, 0).astype(float)))
     contrast = np.asarray(np.maximum(np.maximum(red, green), blue), np.uint8)
-    # The ringing beside anything bright belongs to the backdrop.
-    lit = (contrast > backdrop.tolerance) & (contrast > _peak(contrast, 3) // 4)
-    shape = main_shape(lit, contrast)
+    # The ringing beside anything bright belongs to the background.
+    lit = (contrast > background.tolerance) & (contrast > _peak(contrast, 3) // 4)
+    shape = _main_shape(lit, contrast)
     outline = shape & (_peak((~shape).view(np.uint8), 1) > 0)
-    steps = outline & _rises_at_once(contrast * shape, backdrop.tolerance)
-    circle = enclosing_circle_box(steps, shape & (contrast > BRIGHTEST_GLOW))
+    steps = outline & _rises_at_once(contrast * shape, background.tolerance)
+    circle = _enclosing_circle_box(steps, shape & (contrast > BRIGHTEST_GLOW))
 
     left, top, width, height = cv2.boundingRect(shape.view(np.uint8))
     box = Box(left, top, left + width, top + height)
     seen = _sides_seen(box.crop(outline), box.crop(steps))
     if circle:
         # The circle restores a rim that is too dim to see, and cuts off any glow beyond it.
-        box = _choose(seen, intersection(box, circle), circle)
+        box = _choose(seen, box.intersection(circle), circle)
     else:
-        # An unseen side, with no backdrop beyond it, is only tissue of the backdrop's colour.
-        beyond = [np.median(contrast[side]) <= backdrop.tolerance for side in SIDES]
+        # An unseen side with no background beyond it is only tissue of the background's colour.
+        beyond = [np.median(contrast[side]) <= background.tolerance for side in SIDES]
         box = _choose(np.logical_or(seen, beyond), box, Box(0, 0, *shape.shape[::-1]))
 
-    if min(box.right - box.left, box.bottom - box.top) < SMALLEST_FIELD or area(box) == shape.size:
+    if min(box.right - box.left, box.bottom - box.top) < SMALLEST_FIELD or box.area == shape.size:
         return None
     if circle:
-        return Layer(box, stepped=True, distinct=True)
+        return _Trimmed(box, stepped=True, distinct=True)
     stepped = float(steps.sum() / max(outline.sum(), 1))
     # Compression stains a panel around its text. A step all along its edge makes up for that.
-    level = DARK if backdrop.dark else backdrop.noise + (8 if stepped > 0.95 else 2)
+    level = DARK if background.dark else background.noise + (8 if stepped > 0.95 else 2)
     if not _is_border(contrast, box, level):
         return None
-    least = LEAST_STEPPED_IF_DARK if backdrop.dark else LEAST_STEPPED
-    return Layer(box, stepped >= least, all(seen))
+    least = LEAST_STEPPED_IF_DARK if background.dark else LEAST_STEPPED
+    return _Trimmed(box, stepped >= least, all(seen))
 
 
 def _rises_at_once(contrast: NDArray[np.uint8], floor: int) -> Mask:
-    """A step has made most of its rise within 3 pixels. A fade goes on rising for 8."""
+    """Mark the steps, which make most of their rise within 3 pixels. A fade rises for 8."""
     rise, later_rise = (_peak(contrast, reach).astype(np.int16) - floor for reach in (3, 8))
     return (rise >= LEAST_STEP) & (9 * rise > 5 * later_rise)
 
@@ -180,7 +193,7 @@ def _choose(sides: ArrayLike, box: Box, otherwise: Box) -> Box:
 
 
 def _is_border(contrast: NDArray[np.uint8], box: Box, level: int) -> bool:
-    """Is most of what the box leaves out within this level of the backdrop?"""
+    """Return whether most of what the box leaves out is within this level of the background."""
     left_out = np.ones(contrast.shape, np.bool_)
     box.crop(left_out)[:] = False
     between_letters = cv2.erode(contrast, np.ones((5, 5), np.uint8))
@@ -192,40 +205,15 @@ def _is_border(contrast: NDArray[np.uint8], box: Box, level: int) -> bool:
 
 
 def _sides_seen(outline: Mask, steps: Mask) -> list[bool]:
-    """For each side: does the outline touch it mostly, or long, as a step?"""
+    """Return for each side whether the outline touches it as a step, mostly or for long."""
     return [bool(steps[at].sum() >= min(outline[at].sum() / 2, SMALLEST_FIELD)) for at in SIDES]
 
 
-THICKEST_TEXT = 7
-NARROWEST_INSET = 10
-INSET_FILL = 0.85
-"""An inset fills its bounding box. A piece of the field, cut off by a dark tool, does not."""
-TALLEST_INSET = 0.65
-"""As a share of the field's height."""
-CIRCLE_SLACK = 1.5
-
-
-def area(box: Box) -> int:
-    return (box.right - box.left) * (box.bottom - box.top)
-
-
-def union(a: Box, b: Box) -> Box:
-    return Box(
-        min(a.left, b.left), min(a.top, b.top), max(a.right, b.right), max(a.bottom, b.bottom)
-    )
-
-
-def intersection(a: Box, b: Box) -> Box:
-    return Box(
-        max(a.left, b.left), max(a.top, b.top), min(a.right, b.right), min(a.bottom, b.bottom)
-    )
-
-
-def main_shape(lit: Mask, contrast: NDArray[np.uint8]) -> Mask:
-    """The part of `lit` that is the scope's picture, with its holes filled."""
-    brush = np.ones((THICKEST_TEXT, THICKEST_TEXT), np.uint8)
+def _main_shape(lit: Mask, contrast: NDArray[np.uint8]) -> Mask:
+    """Return the part of `lit` that is the scope's picture, with its holes filled."""
+    kernel = np.ones((THICKEST_TEXT, THICKEST_TEXT), np.uint8)
     solid = cv2.morphologyEx(
-        lit.view(np.uint8), cv2.MORPH_OPEN, brush, borderType=cv2.BORDER_CONSTANT, borderValue=[0]
+        lit.view(np.uint8), cv2.MORPH_OPEN, kernel, borderType=cv2.BORDER_CONSTANT, borderValue=[0]
     )
     contours, _ = cv2.findContours(solid, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
     filled = np.zeros(lit.shape, np.uint8)
@@ -243,12 +231,12 @@ def main_shape(lit: Mask, contrast: NDArray[np.uint8]) -> Mask:
 
 
 def _weight(contrast: NDArray[np.uint8], left: int, top: int, width: int, height: int) -> int:
-    """Contrast, not area, so that a wide but faint border is never taken for the picture."""
+    """Weigh by contrast, not area, lest a wide but faint border be taken for the picture."""
     return int(contrast[top : top + height, left : left + width].sum())
 
 
 def _main_span(heights: NDArray[np.int64], weights: NDArray[np.uint64]) -> tuple[int, int]:
-    """The heaviest unbroken run of columns, less any inset that touches either end of it."""
+    """Return the heaviest unbroken run of columns, less any inset that touches either end of it."""
     runs = np.flatnonzero(np.diff(heights > 0, prepend=False, append=False)).reshape(-1, 2)
     start, stop = max(runs.tolist(), key=lambda run: weights[run[0] : run[1]].sum())
     run = heights[start:stop]
@@ -256,7 +244,7 @@ def _main_span(heights: NDArray[np.int64], weights: NDArray[np.uint64]) -> tuple
 
 
 def _inset_width(heights: NDArray[np.int64]) -> int:
-    """How many of the first columns form a low ledge, which no convex field has."""
+    """Return how many of the first columns form a low ledge, which no convex field has."""
     ledge = heights[min(2, len(heights) - 1)]
     if ledge > TALLEST_INSET * heights.max():
         return 0
@@ -264,8 +252,8 @@ def _inset_width(heights: NDArray[np.int64]) -> int:
     return width if width >= NARROWEST_INSET else 0
 
 
-def enclosing_circle_box(edge: Mask, shape: Mask) -> Box | None:
-    """The box of the circle that most of `edge` lies on, if there is one and it holds `shape`."""
+def _enclosing_circle_box(edge: Mask, shape: Mask) -> Box | None:
+    """Return the box of the circle that most of `edge` lies on, if one does and holds `shape`."""
     points = np.asarray(np.argwhere(edge)[:, ::-1] + 0.5, np.float64)
     if len(points) < min(shape.shape) / 2:
         return None
@@ -289,7 +277,7 @@ def enclosing_circle_box(edge: Mask, shape: Mask) -> Box | None:
 
 
 def _fit_circles(points: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """Least-squares centres and radii of sets × points × 2, from x² + y² = 2ax + 2by + c."""
+    """Fit centres and radii to sets × points × 2, by least squares on x² + y² = 2ax + 2by + c."""
     terms = np.concatenate([2 * points, np.ones_like(points[..., :1])], axis=2)
     solution = np.linalg.pinv(terms) @ (points**2).sum(axis=2, keepdims=True)
     centres = solution[:, :2, 0]

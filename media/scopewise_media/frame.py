@@ -1,4 +1,4 @@
-"""Pictures and frames, as every other module passes them."""
+"""Defines pictures, boxes and frames, as every other module passes them, and their resizing."""
 
 import math
 from collections.abc import Callable
@@ -10,27 +10,40 @@ import numpy as np
 from numpy.typing import NDArray
 
 Picture = NDArray[np.uint8]
-"""Rows × columns × RGB."""
+"""A picture has the shape rows × columns × RGB."""
 
 Mask = NDArray[np.bool_]
-"""Rows × columns."""
+"""A mask has the shape rows × columns."""
+
+Plane = NDArray[np.float32]
+"""A plane holds one number for each pixel, in the shape rows × columns."""
 
 Pixel = TypeVar("Pixel", bound=np.generic)
 
 
 class Box(NamedTuple):
-    """A rectangle of pixels. `right` and `bottom` lie just outside it."""
+    """Locates a rectangle of pixels. `right` and `bottom` lie just outside it."""
 
     left: int
     top: int
     right: int
     bottom: int
 
+    @property
+    def area(self) -> int:
+        return (self.right - self.left) * (self.bottom - self.top)
+
+    def union(self, other: "Box") -> "Box":
+        return Box(*map(min, self[:2], other[:2]), *map(max, self[2:], other[2:]))
+
+    def intersection(self, other: "Box") -> "Box":
+        return Box(*map(max, self[:2], other[:2]), *map(min, self[2:], other[2:]))
+
     def crop(self, pixels: NDArray[Pixel]) -> NDArray[Pixel]:
         return pixels[self.top : self.bottom, self.left : self.right]
 
     def rescaled(self, before: tuple[int, int], after: tuple[int, int]) -> "Box":
-        """The box in a picture of another width and height. It loses nothing to rounding."""
+        """Return the box in a picture of another width and height, rounded outwards."""
         (width, height), across, down = after, after[0] / before[0], after[1] / before[1]
         right, bottom = math.ceil(self.right * across), math.ceil(self.bottom * down)
         left, top = int(self.left * across), int(self.top * down)
@@ -39,22 +52,24 @@ class Box(NamedTuple):
 
 @dataclass(frozen=True)
 class Frame:
+    """Holds one timed picture as a model gets it."""
+
     time_s: float
     picture: Picture
-    """Upright, with square pixels, cropped to the scope's field of view."""
+    """It is upright, has square pixels, and is cropped to the scope's field of view."""
     box: Box
-    """Where `picture` lies in the upright picture before the crop."""
+    """It locates `picture` in the upright picture before the crop."""
     fault: str | None = None
-    """Why the frame can't be assessed, such as "black"."""
+    """It says why the frame can't be assessed, such as "black"."""
     unreduced: Callable[[], "Frame"] | None = field(default=None, compare=False)
 
     def in_full(self) -> "Frame":
-        """At the recording's own resolution, which may take a second conversion."""
+        """Return the frame at the recording's own resolution, which may convert it again."""
         return self.unreduced() if self.unreduced else self
 
 
 def resize(pixels: NDArray[Pixel], width: int, height: int) -> NDArray[Pixel]:
-    """The one resampling that training and serving share. It does not keep the aspect ratio."""
+    """Resize in the one way that training and serving share. The aspect ratio is not kept."""
     shrinks = width * height < pixels.shape[0] * pixels.shape[1]
     method = cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR
     resized = cv2.resize(np.asarray(pixels), (width, height), interpolation=method)
@@ -62,7 +77,7 @@ def resize(pixels: NDArray[Pixel], width: int, height: int) -> NDArray[Pixel]:
 
 
 def thumbnail(picture: Picture, width: int, height: int) -> Picture:
-    """Averages at most 4 × 4 pixels for each one that it returns."""
+    """Return a small copy at a fixed cost: each of its pixels averages at most 4 × 4."""
     if picture.shape[0] >= 2 * height or picture.shape[1] >= 2 * width:
         doubled = cv2.resize(picture, (2 * width, 2 * height), interpolation=cv2.INTER_LINEAR)
         return resize(np.asarray(doubled, np.uint8), width, height)

@@ -1,14 +1,14 @@
-"""How large an input may be. Each limit lies above what clinics bring."""
+"""Limits how large an input may be. Each limit lies above what clinics bring."""
 
 from scopewise_schemas.errors import LimitError
 
 MAX_BYTES = 100 * 10**9
-"""All the files of one recording together."""
+"""This limit covers all the files of one recording together."""
 MAX_DURATION_S = 12 * 3600
 MAX_PIXELS = 4096 * 4096
-"""One frame of a video or a live stream."""
+"""This limit covers one frame of a video or a live stream."""
 MAX_STILL_PIXELS = 80 * 10**6
-"""One still. Cameras and mammography units make far larger pictures than video does."""
+"""A still may be larger, since cameras and mammography units make far more pixels than video."""
 MAX_STILL_BYTES = 10**9
 MAX_STILLS = 1000
 MAX_LIVE_FRAME_BYTES = 32 * 10**6

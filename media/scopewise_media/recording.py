@@ -1,13 +1,15 @@
-"""One video, or several stills, as the frames that a model gets."""
+"""Reads one video, or several stills, as the frames that a model gets."""
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from os import PathLike
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from scopewise_media import limits
 from scopewise_media.decoding.containers import EXPORT_AGAIN
@@ -21,55 +23,74 @@ from scopewise_media.decoding.sampling import (
 )
 from scopewise_media.fov import FovCropper
 from scopewise_media.frame import Box, Frame, Picture
+from scopewise_media.stills import check_picture
 from scopewise_schemas.base import Side
 from scopewise_schemas.errors import InputError, LimitError
 from scopewise_schemas.results import Input, Notice
 
+FileOrPicture = str | PathLike[str] | Picture | Image.Image
+
 
 class Recording(ABC):
+    """Reads one video or a series of stills, as many times as it is asked to."""
+
     is_stills: bool
     file_count = 1
     stated_sides: Sequence[Side | None] = (None,)
-    """For each file, the patient's side if its header states one."""
+    """It holds the patient's side for each file, if its header states one."""
     expected_duration_s: float | None = None
-    """From the header, so good for showing progress and for nothing else."""
+    """It comes from the header, so it is good for showing progress and for nothing else."""
     input = Input(duration_s=0, frames_read=0, partial=False)
-    """Of the last pass that was read to its end, as are `warnings`."""
+    """It describes the last pass that was read to its end, as `warnings` do."""
 
     def __init__(self) -> None:
         self.warnings: list[Notice] = []
 
     @abstractmethod
     def frames(self, fps: float, least_side: int | None = None) -> Iterator[Frame]:
-        """The first frame of each 1/fps of a video. Of stills, each one, timed by its position.
+        """Yield the first frame of each 1/fps of a video, or each still, timed by its position.
 
         With a least side, frames may be reduced, so long as their uncropped sides stay that long.
         """
 
     @abstractmethod
     def pictures(self, fps: float) -> Iterator[tuple[float, Picture]]:
-        """The same frames with their times, upright but not yet cropped or judged."""
+        """Yield the same frames' times and pictures, upright but not yet cropped or checked."""
 
 
-def open_recording(paths: Sequence[Path]) -> Recording:
-    """Check the files' headers. Nothing is held open."""
-    if not paths:
+def open_recording(items: Sequence[FileOrPicture]) -> Recording:
+    """Open one video, or stills that are files or pictures in memory.
+
+    The files' headers are checked, and no file is held open.
+    """
+    if not items:
         raise InputError("There is no file. Send one video, or one or more stills.")
-    if len(paths) > limits.MAX_STILLS:
+    if len(items) > limits.MAX_STILLS:
         raise LimitError(f"There are more files than the limit of {limits.MAX_STILLS}. Send fewer.")
-    if len(paths) == 1:
-        content = open_file(paths[0])
-        return _Stills([content]) if isinstance(content, Still) else _Video(content)
-    stills = [_open_still(path, number) for number, path in enumerate(paths, 1)]
+    if len(items) == 1:
+        content = _open(items[0])
+        return (
+            _StillsRecording([content]) if isinstance(content, Still) else _VideoRecording(content)
+        )
+    stills = [_open_still(item, number) for number, item in enumerate(items, 1)]
+    paths = [Path(item) for item in items if isinstance(item, str | PathLike)]
     limits.check_bytes(sum(path.stat().st_size for path in paths), limits.MAX_BYTES)
-    return _Stills(stills)
+    return _StillsRecording(stills)
 
 
-def _open_still(path: Path, number: int) -> Still:
+def _open(item: FileOrPicture) -> Still | VideoSource:
+    if isinstance(item, str | PathLike):
+        return open_file(Path(item))
+    # Each pass gets pixels of its own, as it does from a file.
+    return Still(check_picture(item, limits.MAX_STILL_PIXELS).copy)
+
+
+def _open_still(item: FileOrPicture, number: int) -> Still:
     try:
-        content = open_file(path)
+        content = _open(item)
     except InputError as error:
-        raise type(error)(f"File {number}: {error}") from None
+        kind = "File" if isinstance(item, str | PathLike) else "Picture"
+        raise type(error)(f"{kind} {number}: {error}") from None
     if not isinstance(content, Still):
         raise InputError(
             f"File {number} is a video, among other files. Send one video alone, or only stills."
@@ -77,19 +98,21 @@ def _open_still(path: Path, number: int) -> Still:
     return content
 
 
-class _Video(Recording):
+class _VideoRecording(Recording):
+    """Samples a video, and crops its frames with one cropper."""
+
     is_stills = False
 
-    def __init__(self, footage: VideoSource) -> None:
+    def __init__(self, source: VideoSource) -> None:
         super().__init__()
-        self._footage = footage
-        self.expected_duration_s = footage.duration_s
+        self._source = source
+        self.expected_duration_s = source.duration_s
 
     def frames(self, fps: float, least_side: int | None = None) -> Iterator[Frame]:
         cropper = FovCropper()
-        for time_s, picture, shot in self._samples(fps, least_side):
+        for time_s, picture, lazy_frame in self._samples(fps, least_side):
             frame = cropper.crop(picture, time_s)
-            unreduced = partial(_in_full, frame, _size(picture), shot)
+            unreduced = partial(_in_full, frame, _size(picture), lazy_frame)
             yield replace(frame, unreduced=unreduced) if least_side else frame
 
     def pictures(self, fps: float) -> Iterator[tuple[float, Picture]]:
@@ -100,26 +123,28 @@ class _Video(Recording):
             raise InputError(
                 "The rate of sampling is not a positive number. Choose one, such as 1."
             )
-        sampling, count = FrameSampler(self._footage, fps, least_side), 0
-        for sample in sampling:
+        sampler, count = FrameSampler(self._source, fps, least_side), 0
+        for sample in sampler:
             count += 1
             yield sample
         if not count:
             raise InputError(f"The video holds no frame that can be decoded. {EXPORT_AGAIN}")
         self.input = Input(
-            duration_s=round(sampling.end_s, 6), frames_read=count, partial=bool(sampling.missing)
+            duration_s=round(sampler.end_s, 6), frames_read=count, partial=bool(sampler.missing)
         )
-        self.warnings = list(self._notices(sampling))
+        self.warnings = list(self._notices(sampler))
 
-    def _notices(self, sampling: FrameSampler) -> Iterator[Notice]:
-        if sampling.missing:
-            yield _partial(f"Missing: {sampling.describe_missing()}.")
-        if fps := self._footage.assumed_fps:
+    def _notices(self, sampler: FrameSampler) -> Iterator[Notice]:
+        if sampler.missing:
+            yield _partial_notice(f"Missing: {sampler.describe_missing()}.")
+        if fps := self._source.assumed_fps:
             message = f"The file states no frame rate. Times assume {fps:g} a second."
             yield Notice(code="assumed_frame_rate", message=message)
 
 
-class _Stills(Recording):
+class _StillsRecording(Recording):
+    """Reads stills in order, and crops each by itself."""
+
     is_stills = True
 
     def __init__(self, stills: Sequence[Still]) -> None:
@@ -129,7 +154,7 @@ class _Stills(Recording):
         self.stated_sides = [still.side for still in stills]
 
     def frames(self, fps: float, least_side: int | None = None) -> Iterator[Frame]:
-        for time_s, picture in self._develop():
+        for time_s, picture in self._load_all():
             if picture is None:
                 # It keeps its place, because options name the files by their order.
                 yield Frame(time_s, np.zeros((1, 1, 3), np.uint8), Box(0, 0, 1, 1), "damaged")
@@ -137,13 +162,13 @@ class _Stills(Recording):
                 yield FovCropper().crop(picture, time_s)
 
     def pictures(self, fps: float) -> Iterator[tuple[float, Picture]]:
-        return ((time_s, picture) for time_s, picture in self._develop() if picture is not None)
+        return ((time_s, picture) for time_s, picture in self._load_all() if picture is not None)
 
-    def _develop(self) -> Iterator[tuple[float, Picture | None]]:
+    def _load_all(self) -> Iterator[tuple[float, Picture | None]]:
         damaged: list[str] = []
         for position, still in enumerate(self._stills):
             try:
-                picture = still.develop()
+                picture = still.load()
             except DamageError:
                 damaged.append(f"file {position + 1}")
                 if len(damaged) == len(self._stills):
@@ -151,11 +176,11 @@ class _Stills(Recording):
                 picture = None
             yield float(position), picture
         self.input = Input(duration_s=0, frames_read=len(self._stills), partial=bool(damaged))
-        self.warnings = [_partial(f"Missing: {', '.join(damaged)}.")] if damaged else []
+        self.warnings = [_partial_notice(f"Missing: {', '.join(damaged)}.")] if damaged else []
 
 
-def _in_full(frame: Frame, reduced_size: tuple[int, int], shot: LazyFrame) -> Frame:
-    picture = shot.develop(None)
+def _in_full(frame: Frame, reduced_size: tuple[int, int], lazy_frame: LazyFrame) -> Frame:
+    picture = lazy_frame.load(None)
     box = frame.box.rescaled(reduced_size, _size(picture))
     return replace(frame, picture=box.crop(picture), box=box)
 
@@ -164,6 +189,6 @@ def _size(picture: Picture) -> tuple[int, int]:
     return picture.shape[1], picture.shape[0]
 
 
-def _partial(missing: str) -> Notice:
+def _partial_notice(missing: str) -> Notice:
     message = f"The recording is damaged or cut short, and only what is left was read. {missing}"
     return Notice(code="partial_recording", message=message)

@@ -1,4 +1,4 @@
-"""Setting a small generated patch into a full-size picture, so that it reads as the same tissue."""
+"""Blends a small generated patch into a full-size picture, to look like the same tissue."""
 
 import cv2
 import numpy as np
@@ -9,24 +9,24 @@ from scopewise_media.frame import Mask, Picture, resize
 
 Levels = NDArray[np.float32]
 
-_REACHES = (0.12, 0.25, 0.4, 0.6)
-"""How far away texture is borrowed from, the nearest first, as shares of the picture's side."""
-_WAYS = [(down, right) for down in (-1, 0, 1) for right in (-1, 0, 1) if down or right]
+_DISTANCES = (0.12, 0.25, 0.4, 0.6)
+"""Texture is copied from these distances, the nearest first, as shares of the picture's side."""
+_DIRECTIONS = [(down, right) for down in (-1, 0, 1) for right in (-1, 0, 1) if down or right]
 _UNLIT = 16
-"""Of 255. A scope's border and the air about a breast are no tissue, and stay as they are."""
+"""Up to this level of 255 lie a scope's border and the air about a breast, which stay unchanged."""
 _SHADOW = 12
-"""Of 255, in green, which blood absorbs."""
+"""A shadow is darker by this many levels of 255 in green, which blood absorbs."""
 _DETAIL = 1.5
-"""In the patch's pixels."""
+"""Detail finer than this sigma, in the patch's pixels, is not taken from the patch."""
 _FINE_GRAIN = 0.006
-"""As a share of the picture's shorter side."""
+"""The finest grain has this sigma, as a share of the picture's shorter side."""
 
 
 def fit_patch(patch: Picture, picture: Picture, opacity: Levels, *, folds: bool = True) -> Levels:
-    """The patch at the picture's size, in the colour and the grain of the tissue about it.
+    """Return the patch at the picture's size, in the colour and the grain of the tissue about it.
 
     It will replace the picture where `opacity` is 1, and fade out where it is less. Without
-    `folds`, only the finest grain is borrowed.
+    `folds`, only the finest grain is copied.
     """
     height, width = opacity.shape
     small_size = patch.shape[1], patch.shape[0]
@@ -36,14 +36,14 @@ def fit_patch(patch: Picture, picture: Picture, opacity: Levels, *, folds: bool 
     detail = picture - _shading(small, width, height)
     if not folds:
         detail -= cv2.GaussianBlur(detail, (0, 0), _FINE_GRAIN * min(width, height))
-    grain = _borrow(detail, brightness, opacity > 0)
+    grain = _copy_texture(detail, brightness, opacity > 0)
     tissue = np.clip(smooth + grain * np.minimum(smooth / (2 * _UNLIT), 1), 0, 255)
     lit = np.clip(brightness.astype(np.float32) / _UNLIT - 1.25, 0, 1)[..., None]
     return np.asarray(lit * tissue + (1 - lit) * picture)
 
 
 def with_shadows_of(observed: Picture, redrawn: Picture) -> Picture:
-    """The redrawn picture, except where the observed one is clearly darker or bloodier."""
+    """Return the redrawn picture, except where the observed one is clearly darker or bloodier."""
     darker = redrawn[..., 1].astype(np.float32) - observed[..., 1]
     kept = np.clip(gaussian_filter(darker, min(darker.shape) / 300) / _SHADOW - 0.5, 0, 1)[
         ..., None
@@ -60,27 +60,27 @@ def _spread(errors: Levels, known: Mask) -> Levels:
     return np.asarray(total[..., :3] / (total[..., 3:] + 1e-9), np.float32)
 
 
-def _borrow(detail: Levels, brightness: NDArray[np.uint8], hidden: Mask) -> Levels:
+def _copy_texture(detail: Levels, brightness: NDArray[np.uint8], hidden: Mask) -> Levels:
     """Fill what is hidden with detail from nearby. Its own would draw the lesion again."""
-    lends = ~hidden & (brightness > _UNLIT)
+    usable = ~hidden & (brightness > _UNLIT)
     grain = np.zeros_like(detail)
-    if not lends.any():
+    if not usable.any():
         return grain
     height, width = hidden.shape
     rows, columns = np.nonzero(hidden)
-    for reach in _REACHES:
-        for down, right in _WAYS:
-            from_rows = (rows + round(reach * down * height)) % height
-            from_columns = (columns + round(reach * right * width)) % width
-            found = lends[from_rows, from_columns]
+    for distance in _DISTANCES:
+        for down, right in _DIRECTIONS:
+            from_rows = (rows + round(distance * down * height)) % height
+            from_columns = (columns + round(distance * right * width)) % width
+            found = usable[from_rows, from_columns]
             grain[rows[found], columns[found]] = detail[from_rows[found], from_columns[found]]
             rows, columns = rows[~found], columns[~found]
     # Glints and edges are things, not texture, and must not be copied.
-    usual = np.quantile(np.abs(detail[lends][::7]), 0.8)
+    usual = np.quantile(np.abs(detail[usable][::7]), 0.8)
     return np.asarray(np.clip(grain, -usual, usual), np.float32)
 
 
 def _shading(levels: Levels, width: int, height: int) -> Levels:
-    """Enlarged, without the finest detail. A small generator's is noise, so that is borrowed."""
+    """Enlarge without the finest detail, which from a small generator is only noise."""
     soft = gaussian_filter(levels, (_DETAIL, _DETAIL, 0))
     return np.asarray(cv2.resize(soft, (width, height), interpolation=cv2.INTER_CUBIC), np.float32)

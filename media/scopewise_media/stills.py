@@ -1,20 +1,22 @@
-"""Single pictures: files, and the frames of a live stream."""
+"""Reads, checks and encodes single pictures: files, arrays, and the frames of a live stream."""
 
 import io
 from pathlib import Path
 
+import numpy as np
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
 from scopewise_media import limits
+from scopewise_media.decoding.conversion import to_rgb
 from scopewise_media.decoding.files import Still, open_file
-from scopewise_media.decoding.images import decode_image, image_format
+from scopewise_media.decoding.images import convert_image, decode_image, image_format
 from scopewise_media.frame import Picture
 from scopewise_schemas.errors import InputError
 
 
 def decode_picture(data: bytes, least_side: int | None = None) -> Picture:
-    """A live frame, upright. With a least side, it may come reduced."""
+    """Decode a live frame, upright. With a least side, it may come reduced."""
     limits.check_bytes(len(data), limits.MAX_LIVE_FRAME_BYTES)
     if image_format(data) not in ("JPEG", "PNG", "WEBP"):
         raise InputError("The frame is not a JPEG, PNG or WebP file. Send one whole file a frame.")
@@ -22,11 +24,40 @@ def decode_picture(data: bytes, least_side: int | None = None) -> Picture:
 
 
 def read_still(path: Path) -> Picture:
-    """Any supported still, upright and uncropped."""
+    """Read any supported still, upright and uncropped."""
     still = open_file(path)
     if not isinstance(still, Still):
         raise InputError("The file is a video. Send a single picture.")
-    return still.develop()
+    return still.load()
+
+
+def check_picture(array: object, max_pixels: int) -> Picture:
+    """Return a uint8 RGB or greyscale array, or a PIL image, as a contiguous RGB picture.
+
+    The picture is a copy, so the caller may reuse its buffer. Anything else is refused.
+    """
+    if not isinstance(array, np.ndarray | Image.Image):
+        raise InputError(
+            f"The picture is of type {type(array).__name__}, not an array. "
+            "Pass a NumPy array or a PIL image."
+        )
+    if 0 in (array.shape if isinstance(array, np.ndarray) else array.size):
+        raise InputError("The picture is empty. Pass one with at least one pixel.")
+    if isinstance(array, Image.Image):
+        return convert_image(array, max_pixels)
+    if array.dtype != np.uint8:
+        raise InputError(
+            f"The picture holds {array.dtype.name}, not uint8. Scale it to 0-255 and convert it."
+        )
+    if array.ndim != 2 and array.shape[2:] != (3,):
+        if array.ndim == 3 and len(array) == 3:
+            raise InputError("The picture has its channels first. Pass array.transpose(1, 2, 0).")
+        raise InputError(
+            f"The picture has the shape {array.shape}. "
+            "Pass rows × columns × 3 for RGB, or rows × columns for greyscale."
+        )
+    limits.check_pixels(array.shape[1], array.shape[0], max_pixels)
+    return to_rgb(np.array(array, order="C"))
 
 
 def encode_jpeg(picture: Picture) -> bytes:
@@ -36,7 +67,7 @@ def encode_jpeg(picture: Picture) -> bytes:
 
 
 def encode_png(picture: Picture, **text: str) -> bytes:
-    """A PNG file, with `text` as its text chunks."""
+    """Return a PNG file, with `text` as its text chunks."""
     chunks = PngInfo()
     for key, value in text.items():
         chunks.add_text(key, value)

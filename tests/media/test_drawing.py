@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from scopewise_media.clock import Dial
-from scopewise_media.drawing import draw_clock, draw_difference, stamp_synthetic
+from scopewise_media.clock import Dial, draw_clock
+from scopewise_media.drawing import draw_difference, stamp_synthetic
 
 PINK = (200, 110, 120)
 BLUE = (86, 180, 233)

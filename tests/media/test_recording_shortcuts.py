@@ -18,7 +18,7 @@ B_FRAMES = {"bf": "3", "b_strategy": "0", "g": "50"}
 def test_sampled_frames_are_those_of_a_whole_decode(tmp_path, monkeypatch, name, fps):
     path = write_video(tmp_path / name, ticks=range(98), options=B_FRAMES)
     frames, recording = read(path, fps=fps)
-    monkeypatch.setattr(video, "skipping", lambda codec, packets, share_a_slot: packets)
+    monkeypatch.setattr(video, "skip_unsampled", lambda codec, packets, share_a_slot: packets)
     expected, whole = read(path, fps=fps)
 
     assert [one.time_s for one in frames] == [one.time_s for one in expected]
@@ -31,8 +31,8 @@ def test_frames_that_nothing_refers_to_are_not_decoded(tmp_path):
     path = write_video(tmp_path / "a.mp4", options=B_FRAMES)
     with av.open(path) as container:
         assert sum(1 for _ in container.decode(video=0)) == 100
-    footage = open_recording([path])._footage
-    assert 40 < len([*footage.shots(int)]) < 70
+    source = open_recording([path])._source
+    assert 40 < len([*source.lazy_frames(int)]) < 70
 
 
 def test_a_reduced_frame_still_leads_to_the_whole_one(tmp_path):

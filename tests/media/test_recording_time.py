@@ -8,7 +8,7 @@ from av.stream import Disposition
 from hypothesis import given
 from hypothesis import strategies as st
 
-from scopewise_media.decoding.sampling import Sampling, Shot
+from scopewise_media.decoding.sampling import FrameSampler, LazyFrame
 from scopewise_media.frame import resize
 from scopewise_schemas.errors import InputError
 from tests.media.recordings import add_video, mux_video, number_of, read, scene, shows, write_video
@@ -125,17 +125,17 @@ def test_an_impossible_rate_is_refused(tmp_path, fps):
         read(write_video(tmp_path / "a.mp4", ticks=range(2)), fps=fps)
 
 
-class CountedFootage:
+class CountingSource:
     duration_s, tick_s, assumed_fps = None, 0, None
 
     def __init__(self, times):
-        self.times, self.developed = times, 0
+        self.times, self.loaded = times, 0
 
-    def shots(self, slot_of):
-        return (Shot(float(time), float(time), self.develop) for time in self.times)
+    def lazy_frames(self, slot_of):
+        return (LazyFrame(float(time), float(time), self.load) for time in self.times)
 
-    def develop(self, least_side):
-        self.developed += 1
+    def load(self, least_side):
+        self.loaded += 1
 
 
 @given(
@@ -144,10 +144,10 @@ class CountedFootage:
     rate=st.sampled_from([24, 25, 60, Fraction(30000, 1001)]),
     fps=st.fractions(Fraction(1, 10), 60, max_denominator=10),
 )
-def test_slots_agree_with_exact_arithmetic_and_only_samples_are_developed(ticks, first, rate, fps):
+def test_slots_agree_with_exact_arithmetic_and_only_samples_are_converted(ticks, first, rate, fps):
     times = [Fraction(first + tick) / rate for tick in ticks]
     firsts = {math.floor(time * fps): float(time) for time in reversed(times)}
-    footage = CountedFootage(times)
-    sampled = [sample.time_s for sample in Sampling(footage, float(fps))]
+    source = CountingSource(times)
+    sampled = [sample.time_s for sample in FrameSampler(source, float(fps))]
     assert sampled == pytest.approx(sorted(firsts.values()), abs=1e-6)
-    assert footage.developed == len(firsts)
+    assert source.loaded == len(firsts)

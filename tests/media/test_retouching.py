@@ -40,7 +40,7 @@ def test_with_no_tissue_about_it_a_patch_is_only_enlarged(picture):
 
 
 @pytest.mark.parametrize("folds", [True, False])
-def test_folds_are_borrowed_only_where_they_belong(picture, folds):
+def test_folds_are_copied_only_where_they_belong(picture, folds):
     folded = picture + 8 * np.sin(np.arange(256) / 3)[:, None] * ~LESION[..., None]
     patch = np.full((64, 64, 3), TISSUE, np.uint8)
 

@@ -1,1 +1,1 @@
-"""How each kind of file is read. The public way in is `scopewise_media.recording`."""
+"""Decodes each kind of file. The public way in is `scopewise_media.recording`."""

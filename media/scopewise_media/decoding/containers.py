@@ -1,4 +1,4 @@
-"""The container formats that are read, and how FFmpeg is confined to them."""
+"""Lists the container formats that are read, and confines FFmpeg to them."""
 
 import io
 import math
@@ -11,72 +11,74 @@ import av
 from av.container import Container, InputContainer
 
 from scopewise_media.decoding import truncation
-from scopewise_media.decoding.spans import read_at
+from scopewise_media.decoding.byte_ranges import read_at
 from scopewise_schemas.errors import InputError
 
 EXPORT_AGAIN = "Export it again from the recorder, as MP4 with H.264."
 
 
 @dataclass(frozen=True)
-class Format:
+class ContainerFormat:
+    """Describes how a container format keeps time, and how damage shows in it."""
+
     is_cut: Callable[[BinaryIO, int], bool] = lambda file, size: False
     start_is_lost: Callable[[BinaryIO, int], bool] = lambda file, first_packet: False
     has_times: bool = True
     times_in_decoding_order: bool = False
     is_stream: bool = False
-    """Made for broadcast: it has no index, and its clock may jump."""
+    """The format is made for broadcast: it has no index, and its clock may jump."""
     duration_covers_sound: bool = False
     slack_s: float | None = 1
-    """How far a whole file may fall short of its stated duration. None if it states none."""
+    """A whole file may fall this far short of its stated duration. It is None if none is stated."""
     slack_bytes: float = math.inf
-    """The most framing between two frames. If more bytes go unread, they may be damage."""
+    """Up to this much overhead lies between two frames. More unread bytes may be damage."""
     is_broken: Callable[[BinaryIO, int, int], bool] = lambda file, start, end: True
-    """A closer look at such bytes."""
+    """It checks whether such unread bytes are damage."""
 
 
-_BARE = Format(has_times=False, slack_s=None)
+_BARE = ContainerFormat(has_times=False, slack_s=None)
 
 FORMATS = {
-    "mov": Format(truncation.mp4_is_cut, slack_s=math.inf),
-    "matroska": Format(
+    "mov": ContainerFormat(truncation.mp4_is_cut, slack_s=math.inf),
+    "matroska": ContainerFormat(
         truncation.matroska_is_cut,
         truncation.matroska_start_is_lost,
         duration_covers_sound=True,
         slack_bytes=256,
     ),
-    "avi": Format(
+    "avi": ContainerFormat(
         truncation.avi_is_cut,
         truncation.avi_start_is_lost,
         times_in_decoding_order=True,
         slack_bytes=256,
     ),
-    "asf": Format(
+    "asf": ContainerFormat(
         truncation.asf_is_cut,
         duration_covers_sound=True,
         times_in_decoding_order=True,
         slack_bytes=-math.inf,  # FFmpeg's positions can't show a skip here, so always look.
         is_broken=truncation.asf_is_broken,
     ),
-    "flv": Format(truncation.flv_is_cut, duration_covers_sound=True, slack_bytes=256),
-    "mxf": Format(times_in_decoding_order=True, slack_s=0.02, slack_bytes=4096),
-    "dv": Format(slack_s=None),
-    "mpegts": Format(
+    "flv": ContainerFormat(truncation.flv_is_cut, duration_covers_sound=True, slack_bytes=256),
+    "mxf": ContainerFormat(times_in_decoding_order=True, slack_s=0.02, slack_bytes=4096),
+    "dv": ContainerFormat(slack_s=None),
+    "mpegts": ContainerFormat(
         truncation.transport_stream_is_cut,
         is_stream=True,
         slack_s=None,
         slack_bytes=1024,
         is_broken=truncation.transport_stream_is_broken,
     ),
-    "mpeg": Format(
+    "mpeg": ContainerFormat(
         truncation.program_stream_is_cut, is_stream=True, slack_s=None, slack_bytes=4096
     ),
     "h264": _BARE,
     "hevc": _BARE,
     "mpegvideo": _BARE,
 }
-"""By FFmpeg's name for the demuxer."""
+"""The keys are FFmpeg's names for the demuxers."""
 
-_CONFINEMENT = {
+_WHITELISTS = {
     "format_whitelist": ",".join(FORMATS),
     # The file is handed over already open, so FFmpeg needs no way to open anything.
     "protocol_whitelist": "none",
@@ -94,12 +96,12 @@ def open_container(file: BinaryIO) -> InputContainer:
         raise InputError("GIF, HEIC and AVIF are not read. Export the file as JPEG, PNG or MP4.")
     file.seek(0)
     try:
-        return av.open(file, "r", container_options=_CONFINEMENT, metadata_errors="ignore")
+        return av.open(file, "r", container_options=_WHITELISTS, metadata_errors="ignore")
     except av.FFmpegError:
         raise InputError(why_unreadable(file)) from None
 
 
-def format_of(container: Container) -> Format:
+def format_of(container: Container) -> ContainerFormat:
     return FORMATS[demuxer_of(container)]
 
 
@@ -110,7 +112,7 @@ def demuxer_of(container: Container) -> str:
 def stated_end_s(
     container: InputContainer, stream: av.VideoStream, start: int, is_fragmented: bool
 ) -> float | None:
-    """Where the header, or else an estimate, puts the end, on the container's clock."""
+    """Return where the header, or else an estimate, puts the end, on the container's clock."""
     tick = stream.time_base or 0
     match demuxer_of(container):
         case "avi":
@@ -132,6 +134,7 @@ def stated_end_s(
 
 
 def why_unreadable(file: BinaryIO) -> str:
+    """Return the message that tells the user why FFmpeg can't read this file."""
     head = read_at(file, 0, 1024)
     if head[4:8] in (b"ftyp", b"mdat", b"wide"):
         size = file.seek(0, io.SEEK_END)

@@ -28,11 +28,93 @@ _SENSOR_DEPTHS = (8, 10, 12, 14, 16)
 # The default path rounds down, which darkens by a level or two and differs between processors.
 _EXACT = Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
 
+MAX_PIXEL_ASPECT = 4
+"""No camera's pixels are further from square: a header that says so is wrong."""
+
+_COMB_RATIO = 1.15
+_FAINTEST_COMB = 1.0
+
+_FIELD_ORDERS = {2: "tff", 3: "bff", 4: "tff", 5: "bff"}
+"""Maps FFmpeg's interlaced `AVFieldOrder`s to the field that it shows first."""
+
+
+class DisplayMatrix(NamedTuple):
+    """Rotates or mirrors a picture: the stored point (x, y) is shown at (ax + cy, bx + dy)."""
+
+    a: float = 1
+    b: float = 0
+    c: float = 0
+    d: float = 1
+
+
+UPRIGHT = DisplayMatrix()
+
+EXIF_MATRICES = {
+    2: DisplayMatrix(-1, 0, 0, 1),
+    3: DisplayMatrix(-1, 0, 0, -1),
+    4: DisplayMatrix(1, 0, 0, -1),
+    5: DisplayMatrix(0, 1, 1, 0),
+    6: DisplayMatrix(0, 1, -1, 0),
+    7: DisplayMatrix(0, -1, -1, 0),
+    8: DisplayMatrix(0, -1, 1, 0),
+}
+
+
+class FrameConverter:
+    """Converts one stream's decoded frames to pictures, but only those that are asked for."""
+
+    def __init__(self, stream: av.VideoStream, pixel_aspect: float | None) -> None:
+        self._codec = stream.codec_context
+        self._container_aspect = stream.sample_aspect_ratio or pixel_aspect
+        self._container_parity = _FIELD_ORDERS.get(self._codec.field_order)
+        self._codec_aspect = 1.0
+        self._matrix = UPRIGHT
+        self._previous: av.VideoFrame | None = None
+        self._to_rgb, self._to_rows = VideoReformatter(), VideoReformatter()
+        self.needs_every_frame = False
+        """It is set once interlacing is met, since deinterlacing needs the frame before."""
+
+    def defer(self, frame: av.VideoFrame) -> Callable[[int | None], Picture]:
+        """Note a frame's metadata, and return a function that does its costly conversion."""
+        # A matrix inside the bit stream comes with keyframes only, and holds until the next.
+        if matrix := frame.side_data.get(SideDataType.DISPLAYMATRIX):
+            self._matrix = read_display_matrix(bytes(matrix))
+        # At a change of resolution, the decoder is a few frames ahead of its output.
+        if (frame.width, frame.height) == (self._codec.width, self._codec.height):
+            self._codec_aspect = float(self._codec.sample_aspect_ratio or 1)
+        aspect = float(self._container_aspect or self._codec_aspect)
+        before, self._previous = self._previous, frame
+        return partial(self._convert, frame, before, aspect, self._matrix)
+
+    def _convert(
+        self,
+        frame: av.VideoFrame,
+        before: av.VideoFrame | None,
+        aspect: float,
+        turn: DisplayMatrix,
+        least_side: int | None,
+    ) -> Picture:
+        try:
+            picture = video_to_rgb(self._progressive(frame, before), self._to_rgb, least_side)
+        except av.FFmpegError:
+            raise DamageError("The frame's colours can't be converted.") from None
+        return turn_upright(square_pixels(picture, aspect), turn)
+
+    def _progressive(self, frame: av.VideoFrame, before: av.VideoFrame | None) -> av.VideoFrame:
+        parity = "auto" if frame.interlaced_frame else self._container_parity
+        if parity is None and not is_combed(frame, self._to_rows):
+            return frame
+        self.needs_every_frame = True
+        return deinterlace(frame, before, parity or "tff")
+
+
+# Colour
+
 
 def video_to_rgb(
     frame: av.VideoFrame, reformatter: VideoReformatter, least_side: int | None = None
 ) -> Picture:
-    """With a least side, the picture is halved for as long as its sides stay that long."""
+    """Convert a frame to RGB, halving it for as long as its sides stay `least_side` or longer."""
     width, height = frame.width, frame.height
     while least_side and min(width, height) >= 2 * least_side:
         width, height = width // 2, height // 2
@@ -54,7 +136,7 @@ def video_to_rgb(
 
 
 def _assumed_matrix(frame: av.VideoFrame) -> Colorspace | None:
-    """Untagged video is taken as players take it: BT.709 if it is HD, else BT.601."""
+    """Return the matrix that players assume for untagged video: BT.709 if it is HD, else BT.601."""
     if frame.colorspace != _UNSPECIFIED_MATRIX or frame.format.is_rgb:
         return None
     short_side, long_side = sorted((frame.width, frame.height))
@@ -62,7 +144,7 @@ def _assumed_matrix(frame: av.VideoFrame) -> Colorspace | None:
 
 
 def to_rgb(pixels: NDArray[np.uint8]) -> Picture:
-    """From grey, RGB or RGBA. What is transparent becomes black, like a scope's border."""
+    """Convert grey, RGB or RGBA to RGB. Transparency becomes black, like a scope's border."""
     if pixels.ndim == 2:
         return np.asarray(cv2.cvtColor(pixels, cv2.COLOR_GRAY2RGB), np.uint8)
     if pixels.shape[2] == 4:
@@ -71,7 +153,9 @@ def to_rgb(pixels: NDArray[np.uint8]) -> Picture:
 
 
 def to_eight_bits(samples: NDArray[Any]) -> NDArray[np.uint8]:
-    """Sensors put 10, 12 or 14 bits into 16 without saying so: the brightest sample tells."""
+    """Scale samples to 8 bits.
+
+    Sensors put 10, 12 or 14 bits into 16 without saying so: the brightest sample tells."""
     if samples.dtype == np.uint8:
         return samples
     darkest, brightest = float(samples.min()), float(samples.max())
@@ -84,41 +168,18 @@ def to_eight_bits(samples: NDArray[Any]) -> NDArray[np.uint8]:
     return np.asarray(np.rint(scaled, out=scaled), np.uint8)
 
 
-MAX_PIXEL_ASPECT = 4
-"""No camera's pixels are further from square: a header that says so is wrong."""
+# Geometry
 
 
-class Turn(NamedTuple):
-    """The stored point (x, y) is shown at (ax + cy, bx + dy), as in a display matrix."""
-
-    a: float = 1
-    b: float = 0
-    c: float = 0
-    d: float = 1
-
-
-UPRIGHT = Turn()
-
-EXIF_TURNS = {
-    2: Turn(-1, 0, 0, 1),
-    3: Turn(-1, 0, 0, -1),
-    4: Turn(1, 0, 0, -1),
-    5: Turn(0, 1, 1, 0),
-    6: Turn(0, 1, -1, 0),
-    7: Turn(0, -1, -1, 0),
-    8: Turn(0, -1, 1, 0),
-}
-
-
-def read_display_matrix(matrix: bytes) -> Turn:
-    """Its scale is left out, because FFmpeg reports that as the pixel aspect ratio."""
+def read_display_matrix(matrix: bytes) -> DisplayMatrix:
+    """Parse a display matrix without its scale, which FFmpeg reports as the pixel aspect ratio."""
     axes = np.frombuffer(matrix, np.int32).reshape(3, 3)[:2, :2].astype(float)
     lengths = np.linalg.norm(axes, axis=1, keepdims=True)
-    return Turn(*(axes / lengths).ravel().tolist()) if np.linalg.det(axes) else UPRIGHT
+    return DisplayMatrix(*(axes / lengths).ravel().tolist()) if np.linalg.det(axes) else UPRIGHT
 
 
 def square_pixels(picture: Picture, pixel_aspect: float) -> Picture:
-    """`pixel_aspect` is a stored pixel's width over its height."""
+    """Resample to square pixels. `pixel_aspect` is a stored pixel's width over its height."""
     if not 1 / MAX_PIXEL_ASPECT <= pixel_aspect <= MAX_PIXEL_ASPECT:
         return picture
     height, width = picture.shape[:2]
@@ -126,7 +187,7 @@ def square_pixels(picture: Picture, pixel_aspect: float) -> Picture:
     return picture if shown_width == width else resize(picture, shown_width, height)
 
 
-def turn_upright(picture: Picture, turn: Turn) -> Picture:
+def turn_upright(picture: Picture, turn: DisplayMatrix) -> Picture:
     if turn.b == turn.c == 0:
         return np.ascontiguousarray(picture[:: round(turn.d), :: round(turn.a)])
     if turn.a == turn.d == 0:
@@ -134,7 +195,7 @@ def turn_upright(picture: Picture, turn: Turn) -> Picture:
     return _turn_obliquely(picture, turn)
 
 
-def _turn_obliquely(picture: Picture, turn: Turn) -> Picture:
+def _turn_obliquely(picture: Picture, turn: DisplayMatrix) -> Picture:
     matrix = np.reshape(turn, (2, 2)).T
     size = np.array(picture.shape[1::-1])
     # The cap keeps a long, thin picture from turning into a huge square one.
@@ -144,17 +205,14 @@ def _turn_obliquely(picture: Picture, turn: Turn) -> Picture:
     return np.asarray(turned, np.uint8)
 
 
-_COMB_RATIO = 1.15
-_FAINTEST_COMB = 1.0
-
-FIELD_ORDERS = {2: "tff", 3: "bff", 4: "tff", 5: "bff"}
-"""FFmpeg's interlaced `AVFieldOrder`s, by the field that it shows first."""
+# Interlacing
 
 
 def is_combed(frame: av.VideoFrame, reformatter: VideoReformatter) -> bool:
-    """Capture cards often store interlaced video as progressive.
+    """Return whether the frame is woven from two fields that were taken at different moments.
 
-    In a true picture, a row is more like the next row than like the one after that.
+    Capture cards often store interlaced video as progressive. In a true picture, a row is more
+    like the next row than like the one after that.
     """
     if frame.height < 3:
         return False
@@ -166,7 +224,7 @@ def is_combed(frame: av.VideoFrame, reformatter: VideoReformatter) -> bool:
 
 
 def deinterlace(frame: av.VideoFrame, before: av.VideoFrame | None, parity: str) -> av.VideoFrame:
-    """The first field at full height. Where nothing moved since `before`, no detail is lost."""
+    """Return the first field at full height. What has not moved since `before` keeps its detail."""
     graph = Graph()
     graph.threads = 1
     source = graph.add(
@@ -189,49 +247,3 @@ def deinterlace(frame: av.VideoFrame, before: av.VideoFrame | None, parity: str)
 
 def _layout(frame: av.VideoFrame) -> tuple[int, int, str]:
     return frame.width, frame.height, frame.format.name
-
-
-class FrameConverter:
-    def __init__(self, stream: av.VideoStream, pixel_aspect: float | None) -> None:
-        self._codec = stream.codec_context
-        self._container_aspect = stream.sample_aspect_ratio or pixel_aspect
-        self._container_parity = FIELD_ORDERS.get(self._codec.field_order)
-        self._codec_aspect = 1.0
-        self._turn = UPRIGHT
-        self._before: av.VideoFrame | None = None
-        self._to_rgb, self._to_rows = VideoReformatter(), VideoReformatter()
-        self.needs_every_frame = False
-        """Once fields have been met, since each is completed from the frame before it."""
-
-    def admit(self, frame: av.VideoFrame) -> Callable[[int | None], Picture]:
-        """Note what every frame says, and put off the costly work."""
-        # A matrix inside the bit stream comes with keyframes only, and holds until the next.
-        if matrix := frame.side_data.get(SideDataType.DISPLAYMATRIX):
-            self._turn = read_display_matrix(bytes(matrix))
-        # At a change of resolution, the decoder is a few frames ahead of its output.
-        if (frame.width, frame.height) == (self._codec.width, self._codec.height):
-            self._codec_aspect = float(self._codec.sample_aspect_ratio or 1)
-        aspect = float(self._container_aspect or self._codec_aspect)
-        before, self._before = self._before, frame
-        return partial(self._develop, frame, before, aspect, self._turn)
-
-    def _develop(
-        self,
-        frame: av.VideoFrame,
-        before: av.VideoFrame | None,
-        aspect: float,
-        turn: Turn,
-        least_side: int | None,
-    ) -> Picture:
-        try:
-            picture = video_to_rgb(self._progressive(frame, before), self._to_rgb, least_side)
-        except av.FFmpegError:
-            raise DamageError("The frame's colours can't be converted.") from None
-        return turn_upright(square_pixels(picture, aspect), turn)
-
-    def _progressive(self, frame: av.VideoFrame, before: av.VideoFrame | None) -> av.VideoFrame:
-        parity = "auto" if frame.interlaced_frame else self._container_parity
-        if parity is None and not is_combed(frame, self._to_rows):
-            return frame
-        self.needs_every_frame = True
-        return deinterlace(frame, before, parity or "tff")

@@ -1,4 +1,6 @@
-"""Chooses a file's video stream and decodes it, leaving out all that damage has touched."""
+"""Finds a file's real video among its cover art, thumbnails and previews, and decodes it.
+
+Frames are decoded under a cap on their size, and all that damage has touched is left out."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -13,28 +15,90 @@ from av.video.codeccontext import VideoCodecContext
 
 from scopewise_media import limits
 from scopewise_media.decoding.containers import EXPORT_AGAIN, format_of, why_unreadable
+from scopewise_media.decoding.packets import Packet
 from scopewise_media.decoding.sampling import FrameLoss
 from scopewise_schemas.errors import InputError, LimitError
 
-
-def confine(codec: VideoCodecContext, max_pixels: int) -> None:
-    # FFmpeg counts each row's padding too, so the exact limit is checked on the frames.
-    codec.options = {"max_pixels": str(max_pixels * 9 // 8)}
-    # With threads, decoders report damage late or not at all.
-    codec.thread_count = 1
+_ARTWORK = Disposition.attached_pic | Disposition.timed_thumbnails
+_PROBE_PACKETS = 200
+_MOST_STREAMS = 8
 
 
-def is_oversized(codec: VideoCodecContext, error: av.FFmpegError) -> bool:
-    """A decoder that meets the cap keeps the size that it was asked for, or sets it to zero."""
-    pixels = codec.width * codec.height
-    return pixels > limits.MAX_PIXELS or (pixels == 0 and isinstance(error, av.ArgumentError))
+@dataclass
+class CandidateStream:
+    """Holds a video stream, and what its opening packets show."""
+
+    stream: av.VideoStream
+    packets: int = 0
+    start: int | None = None
+    """It is the earliest time shown, in ticks."""
+    has_decoded: bool = False
+    """The size and the rate in the codec context are sure only once a frame has been decoded."""
+
+    def observe(self, packet: "av.Packet[Any]") -> None:
+        self.packets += packet.size > 0
+        in_decoding_order = format_of(self.stream.container).times_in_decoding_order
+        stamp = packet.dts if in_decoding_order else packet.pts
+        if stamp is not None and not packet.is_discard:
+            self.start = stamp if self.start is None else min(self.start, stamp)
+        self.has_decoded = self.has_decoded or _decodes(packet)
+
+    def rank(self) -> tuple[bool, int, bool]:
+        frames = self.stream.frames or self.packets
+        is_default = bool(self.stream.disposition & Disposition.default)
+        return frames > 1, self.stream.width * self.stream.height * frames, is_default
+
+
+def choose_stream(container: InputContainer, file: BinaryIO) -> CandidateStream:
+    """Return the stream that shows the most: its pixels times its frames."""
+    videos = _videos(container, file)
+    for stream in videos:
+        limits.check_pixels(stream.width, stream.height, limits.MAX_PIXELS)
+        limit_decoder(stream.codec_context, limits.MAX_PIXELS)
+    candidates = {stream.index: CandidateStream(stream) for stream in videos}
+    with suppress(av.FFmpegError):  # Damage is reported when the frames are read.
+        for packet in islice(container.demux(videos), _PROBE_PACKETS):
+            candidates[packet.stream_index].observe(packet)
+            if len(videos) == 1 and candidates[packet.stream_index].has_decoded:
+                break
+    return max(candidates.values(), key=CandidateStream.rank)
+
+
+def _videos(container: InputContainer, file: BinaryIO) -> list[av.VideoStream]:
+    videos = [stream for stream in container.streams.video if not stream.disposition & _ARTWORK]
+    if not videos and container.streams.audio:
+        raise InputError("The file holds sound but no video. Export it again with its video.")
+    if not videos:
+        raise InputError(why_unreadable(file))
+    # The stubs don't say so, but a stream with no decoder has no codec context.
+    videos = [stream for stream in videos if getattr(stream, "codec_context", None)]
+    if not videos:
+        raise InputError(f"The video's codec is not supported. {EXPORT_AGAIN}")
+    if len(videos) > _MOST_STREAMS:
+        raise LimitError(
+            f"The file has more than {_MOST_STREAMS} videos. Export the scope's alone."
+        )
+    return videos
+
+
+def _decodes(packet: Packet) -> bool:
+    codec = packet.stream.codec_context
+    try:
+        frames = codec.decode(packet)
+    except av.FFmpegError as error:
+        if is_oversized(codec, error):
+            raise limits.too_many_pixels(limits.MAX_PIXELS) from None
+        return False
+    limits.check_pixels(codec.width, codec.height, limits.MAX_PIXELS)
+    return bool(frames)
 
 
 def intact_frames(
-    codec: VideoCodecContext, packets: Iterable["av.Packet[av.VideoStream] | FrameLoss"]
+    codec: VideoCodecContext, packets: Iterable["Packet | FrameLoss"]
 ) -> Iterator[av.VideoFrame | FrameLoss]:
-    """Frames are predicted from one another, so damage lasts until the next keyframe.
+    """Yield the frames that no damage has touched, and a loss where others are left out.
 
+    Frames are predicted from one another, so damage lasts until the next keyframe.
     The frame before a loss goes too: damage often starts inside it, and few decoders notice.
     """
     held: av.VideoFrame | None = None
@@ -53,9 +117,9 @@ def intact_frames(
 
 
 def _decode(
-    codec: VideoCodecContext, packets: Iterable["av.Packet[av.VideoStream] | FrameLoss"]
+    codec: VideoCodecContext, packets: Iterable["Packet | FrameLoss"]
 ) -> Iterator[av.VideoFrame | FrameLoss]:
-    confine(codec, limits.MAX_PIXELS)
+    limit_decoder(codec, limits.MAX_PIXELS)
     waiting = was_oversized = False
     for packet in chain(packets, [None]):  # None draws out the last frames.
         if not isinstance(packet, FrameLoss):
@@ -77,75 +141,14 @@ def _decode(
         raise limits.too_many_pixels(limits.MAX_PIXELS)
 
 
-_ARTWORK = Disposition.attached_pic | Disposition.timed_thumbnails
-_SURVEY_PACKETS = 200
-_MOST_STREAMS = 8
+def limit_decoder(codec: VideoCodecContext, max_pixels: int) -> None:
+    # FFmpeg counts each row's padding too, so the exact limit is checked on the frames.
+    codec.options = {"max_pixels": str(max_pixels * 9 // 8)}
+    # With threads, decoders report damage late or not at all.
+    codec.thread_count = 1
 
 
-@dataclass
-class Candidate:
-    """A video stream, and what its opening packets show."""
-
-    stream: av.VideoStream
-    packets: int = 0
-    start: int | None = None
-    """The earliest time shown, in ticks."""
-    has_decoded: bool = False
-    """Only then are the size and the rate in its codec context sure."""
-
-    def observe(self, packet: "av.Packet[Any]") -> None:
-        self.packets += packet.size > 0
-        in_decoding_order = format_of(self.stream.container).times_in_decoding_order
-        stamp = packet.dts if in_decoding_order else packet.pts
-        if stamp is not None and not packet.is_discard:
-            self.start = stamp if self.start is None else min(self.start, stamp)
-        self.has_decoded = self.has_decoded or _decodes(packet)
-
-    def rank(self) -> tuple[bool, int, bool]:
-        frames = self.stream.frames or self.packets
-        is_default = bool(self.stream.disposition & Disposition.default)
-        return frames > 1, self.stream.width * self.stream.height * frames, is_default
-
-
-def choose_stream(container: InputContainer, file: BinaryIO) -> Candidate:
-    """The stream that shows the most: its pixels times its frames."""
-    videos = _videos(container, file)
-    for stream in videos:
-        limits.check_pixels(stream.width, stream.height, limits.MAX_PIXELS)
-        confine(stream.codec_context, limits.MAX_PIXELS)
-    candidates = {stream.index: Candidate(stream) for stream in videos}
-    with suppress(av.FFmpegError):  # Damage is reported when the frames are read.
-        for packet in islice(container.demux(videos), _SURVEY_PACKETS):
-            candidates[packet.stream_index].observe(packet)
-            if len(videos) == 1 and candidates[packet.stream_index].has_decoded:
-                break
-    return max(candidates.values(), key=Candidate.rank)
-
-
-def _videos(container: InputContainer, file: BinaryIO) -> list[av.VideoStream]:
-    videos = [stream for stream in container.streams.video if not stream.disposition & _ARTWORK]
-    if not videos and container.streams.audio:
-        raise InputError("The file holds sound but no video. Export it again with its video.")
-    if not videos:
-        raise InputError(why_unreadable(file))
-    # The stubs don't say so, but a stream with no decoder has no codec context.
-    videos = [stream for stream in videos if getattr(stream, "codec_context", None)]
-    if not videos:
-        raise InputError(f"The video's codec is not supported. {EXPORT_AGAIN}")
-    if len(videos) > _MOST_STREAMS:
-        raise LimitError(
-            f"The file has more than {_MOST_STREAMS} videos. Export the scope's alone."
-        )
-    return videos
-
-
-def _decodes(packet: "av.Packet[av.VideoStream]") -> bool:
-    codec = packet.stream.codec_context
-    try:
-        frames = codec.decode(packet)
-    except av.FFmpegError as error:
-        if is_oversized(codec, error):
-            raise limits.too_many_pixels(limits.MAX_PIXELS) from None
-        return False
-    limits.check_pixels(codec.width, codec.height, limits.MAX_PIXELS)
-    return bool(frames)
+def is_oversized(codec: VideoCodecContext, error: av.FFmpegError) -> bool:
+    """Return whether the decoder met the cap: it then keeps the size asked for, or sets it to 0."""
+    pixels = codec.width * codec.height
+    return pixels > limits.MAX_PIXELS or (pixels == 0 and isinstance(error, av.ArgumentError))

@@ -1,4 +1,7 @@
-"""DICOM files: a wrapped video, a series of frames or one picture, never loaded whole."""
+"""Reads a DICOM file's wrapped video, series of frames or one picture, without loading it whole.
+
+Encapsulated pixel data (PS3.5, A.4) is parsed here, because pydicom's own parser reads each
+fragment whole and gives up on a cut file."""
 
 import logging
 import math
@@ -17,10 +20,10 @@ from pydicom.filereader import read_dataset
 
 from scopewise_media import limits
 from scopewise_media.decoding import dicom_pixels
+from scopewise_media.decoding.byte_ranges import ByteRange, open_ranges, read_at
 from scopewise_media.decoding.conversion import square_pixels
 from scopewise_media.decoding.sampling import DamageError, FrameLoss, LazyFrame, VideoSource
-from scopewise_media.decoding.spans import Span, open_spans, read_at
-from scopewise_media.decoding.video import Video
+from scopewise_media.decoding.video import VideoFile
 from scopewise_media.frame import Picture
 from scopewise_schemas.base import Side
 from scopewise_schemas.errors import InputError
@@ -38,13 +41,20 @@ _LONGEST_ELEMENT = 2**20
 _ASSUMED_FPS = 1.0
 _EXPORT_AGAIN = "Export it again, uncompressed or as JPEG, JPEG 2000, RLE or H.264."
 
+_ITEM, _DELIMITER = b"\xfe\xff\x00\xe0", b"\xfe\xff\xdd\xe0"
+_ITEM_HEADER = 8
+_FRAME_STARTS = (b"\xff\xd8\xff", b"\xff\x4f\xff\x51", b"\0\0\0\x0cjP  ")
+"""These bytes open JPEG and JPEG-LS, a JPEG 2000 code stream, and a JP2 file."""
+
 
 def is_dicom(head: bytes) -> bool:
-    """Old archives leave out the preamble, and start with an element of group 2 or 8."""
+    """Return whether a file is DICOM. Old ones have no preamble, and start with group 2 or 8."""
     return head[_PREAMBLE : _PREAMBLE + 4] == b"DICM" or bool(_FIRST_ELEMENT.match(head))
 
 
-class Dicom:
+class DicomFile:
+    """Reads one DICOM file. A series of frames is its own `VideoSource`."""
+
     tick_s = 0.0
 
     def __init__(self, path: Path) -> None:
@@ -64,48 +74,48 @@ class Dicom:
         if not (self._is_video or dicom_pixels.can_decode(self._syntax)):
             raise InputError(f"The DICOM file's compression is not supported. {_EXPORT_AGAIN}")
 
-    def footage(self) -> VideoSource:
+    def video_source(self) -> VideoSource:
         if not self._is_video:
             limits.check_duration(self.duration_s or 0)
             return self
         with self._path.open("rb") as file:
-            spans, is_whole = fragments(file, self._start, self._size)
-        return Video(
+            ranges, is_whole = _fragments(file, self._start, self._size)
+        return VideoFile(
             self._path,
-            spans[1:],  # The first item is the table of offsets.
+            ranges[1:],  # The first item is the table of offsets.
             period_s=None if self.assumed_fps else self._period_s,
             pixel_aspect=self._pixel_aspect,
             is_cut=not is_whole,
         )
 
-    def shots(self, slot_of: Callable[[float], int]) -> Iterator[LazyFrame | FrameLoss]:
+    def lazy_frames(self, slot_of: Callable[[float], int]) -> Iterator[LazyFrame | FrameLoss]:
         count = 0
-        for count, spans in enumerate(self._frames(), 1):
+        for count, ranges in enumerate(self._frames(), 1):
             yield LazyFrame(
-                self._time_s(count - 1), self._time_s(count), partial(self._develop, spans)
+                self._time_s(count - 1), self._time_s(count), partial(self._decode, ranges)
             )
         if count < self._count:
             yield FrameLoss(self.duration_s)
 
     def picture(self) -> Picture:
-        return self._develop(next(self._frames(), []))
+        return self._decode(next(self._frames(), []))
 
-    def _frames(self) -> Iterator[list[Span]]:
+    def _frames(self) -> Iterator[list[ByteRange]]:
         if self._syntax.is_encapsulated:
             with self._path.open("rb") as file:
-                yield from encapsulated_frames(file, self._start, self._size, self._count)
+                yield from _encapsulated_frames(file, self._start, self._size, self._count)
             return
         with _refusing_damage():
             size = dicom_pixels.native_frame_bytes(self._header)
             present = min(self._count, (self._size - self._start) // size)
         for index in range(present):
-            yield [Span(self._start + index * size, size)]
+            yield [ByteRange(self._start + index * size, size)]
 
-    def _develop(self, spans: list[Span], least_side: int | None = None) -> Picture:
+    def _decode(self, ranges: list[ByteRange], least_side: int | None = None) -> Picture:
         with _refusing_damage():
-            if sum(span.size for span in spans) > dicom_pixels.most_frame_bytes(self._header):
+            if sum(part.size for part in ranges) > dicom_pixels.most_frame_bytes(self._header):
                 raise ValueError("frame larger than its pixels")
-            with open_spans(self._path, spans) as file:
+            with open_ranges(self._path, ranges) as file:
                 picture = dicom_pixels.decode(file.read(), self._header, self._vr)
         return square_pixels(picture, self._pixel_aspect or 1)
 
@@ -131,7 +141,7 @@ class Dicom:
 
 @contextmanager
 def _refusing_damage() -> Iterator[None]:
-    """pydicom raises errors of many types, and their messages may quote the file."""
+    """Replace pydicom's errors, which are of many types and may quote the file, with one."""
     try:
         yield
     except InputError:
@@ -143,7 +153,7 @@ def _refusing_damage() -> Iterator[None]:
 
 
 def _read_header(file: BinaryIO) -> Dataset:
-    """Leaves the file at the start of the pixel data element."""
+    """Read the header, and leave the file at the start of the pixel data element."""
     file.seek(_PREAMBLE + 4 if read_at(file, _PREAMBLE, 4) == b"DICM" else 0)
     meta = read_dataset(file, False, True, stop_when=lambda tag, vr, length: tag >> 16 != 2)
     if meta.get("TransferSyntaxUID") == uid.DeflatedExplicitVRLittleEndian:
@@ -160,7 +170,7 @@ def _read_header(file: BinaryIO) -> Dataset:
 
 
 def _find_pixels(file: BinaryIO) -> tuple[int, str]:
-    """Where the value starts, and its representation."""
+    """Return where the pixel data's value starts, and its value representation."""
     start = file.tell()
     element = file.read(6)
     if element[:4] not in _PIXEL_DATA:
@@ -173,7 +183,7 @@ def _find_pixels(file: BinaryIO) -> tuple[int, str]:
 
 
 def _side(header: Dataset) -> Side | None:
-    """The picture's own laterality, or else that of its series. It may be both, or unpaired."""
+    """Return the picture's laterality, or else its series'. "Both" and "unpaired" give None."""
     stated = header.get("ImageLaterality") or header.get("Laterality") or ""
     return {"L": Side.LEFT, "R": Side.RIGHT}.get(str(stated).strip().upper())
 
@@ -186,20 +196,16 @@ def _pixel_aspect(header: Dataset) -> float | None:
     return None
 
 
-_ITEM, _DELIMITER = b"\xfe\xff\x00\xe0", b"\xfe\xff\xdd\xe0"
-_ITEM_HEADER = 8
-_FRAME_STARTS = (b"\xff\xd8\xff", b"\xff\x4f\xff\x51", b"\0\0\0\x0cjP  ")
-"""JPEG and JPEG-LS, a JPEG 2000 code stream, a JP2 file."""
+def _fragments(file: BinaryIO, start: int, end: int) -> tuple[list[ByteRange], bool]:
+    """Return the items from `start` on, and whether they run unbroken up to the delimiter."""
+    ranges = list(_items(file, start, end))
+    return ranges, bool(ranges) and read_at(file, sum(ranges[-1]), 4) == _DELIMITER
 
 
-def fragments(file: BinaryIO, start: int, end: int) -> tuple[list[Span], bool]:
-    """The items from `start` on, and whether they run unbroken up to the delimiter."""
-    spans = list(_items(file, start, end))
-    return spans, bool(spans) and read_at(file, sum(spans[-1]), 4) == _DELIMITER
-
-
-def encapsulated_frames(file: BinaryIO, start: int, end: int, count: int) -> Iterator[list[Span]]:
-    """Each frame's fragments. With a table of offsets, frames after damage are found too."""
+def _encapsulated_frames(
+    file: BinaryIO, start: int, end: int, count: int
+) -> Iterator[list[ByteRange]]:
+    """Yield each frame's fragments. With a table of offsets, frames after damage are found too."""
     table = next(_items(file, start, end), None)
     if table is None:
         return
@@ -214,21 +220,21 @@ def encapsulated_frames(file: BinaryIO, start: int, end: int, count: int) -> Ite
         yield from _group(file, list(_items(file, first, end)), count)
 
 
-def _items(file: BinaryIO, position: int, end: int) -> Iterator[Span]:
+def _items(file: BinaryIO, position: int, end: int) -> Iterator[ByteRange]:
     while position + _ITEM_HEADER <= end:
         tag, size = struct.unpack("<4sI", read_at(file, position, _ITEM_HEADER))
         if tag != _ITEM:
             return
         position += _ITEM_HEADER
-        yield Span(position, min(size, end - position))
+        yield ByteRange(position, min(size, end - position))
         position += size
 
 
-def _group(file: BinaryIO, spans: list[Span], count: int) -> Iterator[list[Span]]:
-    starts = list(range(len(spans)))
-    if len(spans) != count:
+def _group(file: BinaryIO, ranges: list[ByteRange], count: int) -> Iterator[list[ByteRange]]:
+    starts = list(range(len(ranges)))
+    if len(ranges) != count:
         # RLE has no mark at a frame's start, but always one fragment for each frame.
-        marked = [i for i in starts if read_at(file, spans[i].start, 8).startswith(_FRAME_STARTS)]
+        marked = [i for i in starts if read_at(file, ranges[i].start, 8).startswith(_FRAME_STARTS)]
         starts = marked or starts
-    for first, following in pairwise([*starts, len(spans)][: count + 1]):
-        yield spans[first:following]
+    for first, following in pairwise([*starts, len(ranges)][: count + 1]):
+        yield ranges[first:following]

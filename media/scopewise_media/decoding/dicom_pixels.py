@@ -1,4 +1,4 @@
-"""One DICOM frame's bytes to the RGB picture that a viewer would show."""
+"""Decodes one DICOM frame's bytes to the RGB picture that a viewer would show."""
 
 import io
 import re
@@ -22,7 +22,7 @@ from pydicom.pixels import (
 from scipy.special import expit
 
 from scopewise_media.decoding.conversion import to_eight_bits, to_rgb
-from scopewise_media.decoding.decoder import confine
+from scopewise_media.decoding.decoder import limit_decoder
 from scopewise_media.frame import Picture
 
 _BY_PILLOW = (uid.JPEGBaseline8Bit, uid.JPEG2000Lossless, uid.JPEG2000)
@@ -49,7 +49,7 @@ def native_frame_bytes(header: Dataset) -> int:
 
 
 def most_frame_bytes(header: Dataset) -> int:
-    """Room for 16-bit colour that compression has made larger, and for embedded profiles."""
+    """Return a cap with room for 16-bit colour that compression has enlarged, and for profiles."""
     return int(header.Rows * header.Columns * 8 + 2**22)
 
 
@@ -81,7 +81,7 @@ def _samples(data: bytes, header: Dataset, vr: str) -> NDArray[Any]:
 def _decode_with_ffmpeg(data: bytes, header: Dataset, name: str) -> NDArray[Any]:
     codec = av.CodecContext.create(name, "r")
     assert isinstance(codec, VideoCodecContext)
-    confine(codec, (header.Columns + 64) * (header.Rows + 64))
+    limit_decoder(codec, (header.Columns + 64) * (header.Rows + 64))
     codec.options["err_detect"] = "explode"
     if b"\xff\xd9" not in data[-16:]:
         raise ValueError("the frame has no end marker")
@@ -100,7 +100,7 @@ def _decode_with_ffmpeg(data: bytes, header: Dataset, name: str) -> NDArray[Any]
 
 
 def _window(samples: NDArray[Any], header: Dataset) -> NDArray[np.uint8]:
-    """The modality and VOI transforms (PS3.3, C.11), worked out once for each stored level."""
+    """Apply the modality and VOI transforms (PS3.3, C.11), once for each stored level."""
     has_window = header.get("WindowWidth") and header.get("WindowCenter") is not None
     if samples.itemsize > 2 or not (has_window or header.get("VOILUTSequence")):
         return to_eight_bits(samples)
@@ -116,7 +116,7 @@ def _window(samples: NDArray[Any], header: Dataset) -> NDArray[np.uint8]:
 
 
 def _ramp(values: NDArray[Any], header: Dataset) -> NDArray[Any]:
-    """The first of the stated windows, from 0 to 1."""
+    """Map the values to the range 0 to 1 through the first of the stated windows."""
     centre, width = (float(np.ravel(v)[0]) for v in (header.WindowCenter, header.WindowWidth))
     match header.get("VOILUTFunction"):
         case "SIGMOID":

@@ -1,4 +1,4 @@
-"""JPEG, PNG, WebP, TIFF, BMP and PNM files to upright sRGB pictures."""
+"""Decodes JPEG, PNG, WebP, TIFF, BMP and PNM files to upright sRGB pictures."""
 
 import io
 import logging
@@ -13,15 +13,15 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageCms, ImageFile
 
 from scopewise_media import limits
+from scopewise_media.decoding.byte_ranges import read_at
 from scopewise_media.decoding.conversion import (
-    EXIF_TURNS,
+    EXIF_MATRICES,
     UPRIGHT,
     to_eight_bits,
     to_rgb,
     turn_upright,
 )
 from scopewise_media.decoding.sampling import DamageError
-from scopewise_media.decoding.spans import read_at
 from scopewise_media.frame import Picture
 from scopewise_schemas.errors import InputError
 
@@ -44,13 +44,34 @@ def image_format(head: bytes) -> str | None:
 
 @contextmanager
 def open_image(file: BinaryIO, max_pixels: int) -> Iterator[ImageFile.ImageFile]:
-    """Reads the header only."""
+    """Open an image file and check its header, without decoding its pixels."""
+    with _refusing_damage(max_pixels), Image.open(file, formats=list(_SIGNATURES)) as image:
+        limits.check_pixels(*image.size, max_pixels)
+        if image.format in ("PNG", "WEBP") and getattr(image, "is_animated", False):
+            raise InputError("The picture is an animation. Export it as an MP4 video.")
+        yield image
+
+
+def decode_image(file: BinaryIO, max_pixels: int, least_side: int | None = None) -> Picture:
+    """Decode an image file. A JPEG comes at the smallest scale whose sides reach `least_side`."""
+    with open_image(file, max_pixels) as image:
+        if least_side:
+            image.draft(None, (least_side, least_side))
+        pixels = _deep_colour(file) if _has_deep_colour(image) else _pixels(image)
+        return _upright(pixels, image)
+
+
+def convert_image(image: Image.Image, max_pixels: int) -> Picture:
+    """Return an open image's picture, with its orientation and colour profile applied."""
+    with _refusing_damage(max_pixels):
+        limits.check_pixels(*image.size, max_pixels)
+        return _upright(_pixels(image), image)
+
+
+@contextmanager
+def _refusing_damage(max_pixels: int) -> Iterator[None]:
     try:
-        with Image.open(file, formats=list(_SIGNATURES)) as image:
-            limits.check_pixels(*image.size, max_pixels)
-            if image.format in ("PNG", "WEBP") and getattr(image, "is_animated", False):
-                raise InputError("The picture is an animation. Export it as an MP4 video.")
-            yield image
+        yield
     except InputError:
         raise
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
@@ -59,15 +80,10 @@ def open_image(file: BinaryIO, max_pixels: int) -> Iterator[ImageFile.ImageFile]
         raise DamageError("The picture is damaged or cut short. Copy or export it again.") from None
 
 
-def decode_image(file: BinaryIO, max_pixels: int, least_side: int | None = None) -> Picture:
-    """With a least side, a JPEG is decoded at the smallest scale whose sides stay that long."""
-    with open_image(file, max_pixels) as image:
-        if least_side:
-            image.draft(None, (least_side, least_side))
-        pixels = _deep_colour(file) if _has_deep_colour(image) else _pixels(image)
-        # Both libraries turn a TIFF themselves.
-        orientation = 1 if image.format == "TIFF" else _orientation(image)
-    return turn_upright(to_rgb(pixels), EXIF_TURNS.get(orientation, UPRIGHT))
+def _upright(pixels: NDArray[np.uint8], image: Image.Image) -> Picture:
+    # Both libraries turn a TIFF themselves.
+    orientation = 1 if image.format == "TIFF" else _orientation(image)
+    return turn_upright(to_rgb(pixels), EXIF_MATRICES.get(orientation, UPRIGHT))
 
 
 def _orientation(image: Image.Image) -> int:
@@ -84,7 +100,7 @@ def _has_deep_colour(image: ImageFile.ImageFile) -> bool:
 
 
 def _deep_colour(file: BinaryIO) -> NDArray[np.uint8]:
-    """Pillow keeps only the high byte, which leaves 4 bits of a 12-bit picture."""
+    """Decode 16-bit colour with OpenCV. Pillow keeps the high byte: 4 bits of a 12-bit picture."""
     stored = cv2.imdecode(np.frombuffer(read_at(file, 0, -1), np.uint8), cv2.IMREAD_UNCHANGED)
     if stored is None:
         raise ValueError("undecodable")
@@ -102,7 +118,7 @@ def _pixels(image: Image.Image) -> NDArray[np.uint8]:
 
 
 def _in_srgb(image: Image.Image, mode: str) -> Image.Image:
-    """Cameras and phones also save in Adobe RGB and Display P3, where red tissue looks duller."""
+    """Convert to sRGB. Cameras also save Adobe RGB and Display P3, where red looks duller."""
     if image.info.get("icc_profile") and image.mode in (mode, "CMYK"):
         with suppress(OSError, ImageCms.PyCMSError):
             profile = ImageCms.ImageCmsProfile(io.BytesIO(image.info["icc_profile"]))

@@ -1,4 +1,7 @@
-"""A video stream's packets, on a clock that never jumps, with the places where some are lost."""
+"""Reads a video stream's packets on a clock that never jumps, and marks where some are lost.
+
+It also spares the decoder the frames that are neither sampled nor predicted from.
+"""
 
 from bisect import bisect_left
 from collections import deque
@@ -19,15 +22,20 @@ _CLOCK_JUMP_S = 10
 """A longer step is a new clock and not a pause, as the ffmpeg program also takes it."""
 _GAP_PERIODS = 1.75
 _LOOKAHEAD = 2
-"""How many packets FFmpeg's mark of corruption can come before the fault itself."""
+"""FFmpeg's mark of corruption can come this many packets before the fault itself."""
 _STREAM_SUSPICION = 32
 """A stream need not time every packet, so a gap may show only this many after the damage."""
 _DEMUX_RETRIES = 100
 
+_SKIPPING_CODECS = {"h264"}
+"""In HEVC, a frame that is marked as no reference may still be one for a higher temporal layer."""
+_MOST_REORDERED = 16
 
-class Packets:
-    """A gap in time is a loss only beside a sign of damage: a whole recording may hold a frame.
 
+class PacketReader:
+    """Yields a stream's retimed packets, and a loss wherever some are missing.
+
+    A gap in time is a loss only beside a sign of damage: a whole recording may hold a frame.
     `file` is a second handle on the container's bytes.
     """
 
@@ -43,7 +51,7 @@ class Packets:
         self._suspicion = 0
         self.start_is_lost = False
         self.reached_s = 0.0
-        """The end so far of the streams that the stated duration covers."""
+        """The streams that the stated duration covers have been read up to this time."""
 
     def __iter__(self) -> Iterator["Packet | FrameLoss"]:
         ahead: deque[tuple[Packet, bool]] = deque()
@@ -59,7 +67,7 @@ class Packets:
                 yield FrameLoss() if packet.is_corrupt and not joint else packet
 
     def _video_packets(self) -> Iterator[tuple[Packet, bool]]:
-        """Each packet, and whether FFmpeg skipped bytes before it that may have held frames."""
+        """Yield each packet, and whether bytes that may have held frames were skipped before it."""
         last: int | None = None
         read = 0
         for count, packet in enumerate(self._demux()):
@@ -122,7 +130,7 @@ class Packets:
         return self._format.is_stream and not -4 * self._period < step < longest
 
     def _recount(self, packet: Packet, stamp: int) -> bool:
-        """AVI's only clock is a count of frames, which falls behind when some are skipped."""
+        """Correct AVI's only clock, a count of frames, which falls behind if some are skipped."""
         if demuxer_of(self._container) != "avi":
             return False
         entries, header = self._stream.index_entries, (packet.pos or 0) - 8
@@ -134,17 +142,12 @@ class Packets:
         return behind > 0
 
 
-_CODECS = {"h264"}
-"""In HEVC, a frame that is marked as no reference may still be one for a higher temporal layer."""
-_MOST_REORDERED = 16
-
-
-def skipping(
+def skip_unsampled(
     codec: VideoCodecContext,
     packets: Iterable["Packet | FrameLoss"],
     share_a_slot: Callable[[int, int], bool],
 ) -> Iterator["Packet | FrameLoss"]:
-    """Passes every packet on. Before each, it tells the decoder whether the frame is needed.
+    """Yield every packet, and before each, tell the decoder whether the frame is needed.
 
     A frame is spare once two others are known: an earlier one in its slot, which is sampled in
     its stead, and a later one, which shows where the recording ends.
@@ -154,7 +157,7 @@ def skipping(
         is_spare = False
         if isinstance(packet, FrameLoss):
             stamps.clear()
-        elif codec.name in _CODECS and (stamp := packet.pts) is not None:
+        elif codec.name in _SKIPPING_CODECS and (stamp := packet.pts) is not None:
             before = max((other for other in stamps if other < stamp), default=None)
             is_spare = before is not None and stamp < max(stamps) and share_a_slot(before, stamp)
             stamps.append(stamp)

@@ -1,4 +1,7 @@
-"""Sampling a video: which frames are taken in one pass, and which times are missing."""
+"""Samples a video's frames in one pass, and notes which times are missing.
+
+Time is divided into slots of 1/fps seconds, and the first whole frame of each slot is taken.
+"""
 
 import math
 from collections.abc import Callable, Iterator
@@ -8,77 +11,86 @@ from scopewise_media import limits
 from scopewise_media.frame import Picture
 from scopewise_schemas.errors import InputError
 
+_FLOAT_ERROR_S = 1e-7
+_SHORTEST_LOSS_S = 0.002
+_MOST_LOSSES_NAMED = 10
+
 
 class DamageError(InputError):
     """One picture can't be decoded. Those around it may be whole."""
 
 
 class LazyFrame(NamedTuple):
+    """Holds a frame's times, and puts off making its picture until that is asked for."""
+
     time_s: float
     end_s: float
-    develop: Callable[[int | None], Picture]
-    """Makes the upright RGB picture, which is costly, or raises `DamageError`. Given a least side,
-    it may make a smaller picture whose sides are no shorter than that."""
+    load: Callable[[int | None], Picture]
+    """It makes the upright RGB picture, which is costly, or raises `DamageError`. Given a least
+    side, it may make a smaller picture whose sides are no shorter than that."""
 
 
 class FrameLoss(NamedTuple):
-    """Frames are missing from here to the next shot, or to the end if there is none."""
+    """Marks that frames are missing from here to the next frame, or to the end if there is none."""
 
     recording_end_s: float | None = None
-    """Where the recording should end, if that is known."""
+    """The recording should end at this time, if that is known."""
 
 
 class VideoSource(Protocol):
+    """Gives the sampler the frames of any kind of moving picture."""
+
     duration_s: float | None
-    """As the header states it."""
+    """It is the duration that the header states."""
     tick_s: float
-    """How far rounding may have moved a time."""
+    """Rounding may have moved a time by this much."""
     assumed_fps: float | None
-    """Set if the file states neither times nor a frame rate."""
+    """It is set if the file states neither times nor a frame rate."""
 
-    def shots(self, slot_of: Callable[[float], int]) -> Iterator[LazyFrame | FrameLoss]:
-        """It may leave out a shot that is neither the first in its slot nor the last of all."""
-
-
-_FLOAT_ERROR_S = 1e-7
-_SHORTEST_LOSS_S = 0.002
-_MOST_LOSSES_NAMED = 10
+    def lazy_frames(self, slot_of: Callable[[float], int]) -> Iterator[LazyFrame | FrameLoss]:
+        """Yield frames and losses. Only each slot's first frame and the very last are needed."""
 
 
 class SampledFrame(NamedTuple):
+    """Holds a slot's picture, and the frame from which it can be made again at full size."""
+
     time_s: float
     picture: Picture
-    shot: LazyFrame
+    lazy_frame: LazyFrame
 
 
 class FrameSampler:
-    def __init__(self, footage: VideoSource, fps: float, least_side: int | None = None) -> None:
-        self._footage, self._fps, self._least_side = footage, fps, least_side
+    """Takes the first whole frame of each slot, and collects the stretches that are missing."""
+
+    def __init__(self, source: VideoSource, fps: float, least_side: int | None = None) -> None:
+        self._source, self._fps, self._least_side = source, fps, least_side
         # Just under a tick, so that a time that is exactly one tick early stays in its own slot.
-        self._tolerance_s = max(0.99 * footage.tick_s, _FLOAT_ERROR_S)
+        self._tolerance_s = max(0.99 * source.tick_s, _FLOAT_ERROR_S)
         self.end_s = 0.0
-        """Where the last whole frame ends."""
+        """The last whole frame ends at this time."""
         self.missing: list[tuple[float, float | None]] = []
-        """From and to, or to an end that is not known."""
+        """Each stretch has a start and an end, which is None if it is not known."""
 
     def __iter__(self) -> Iterator[SampledFrame]:
-        """The first whole frame of each slot, with its time."""
+        """Yield the first whole frame of each slot, with its time."""
         last_slot = -1
         loss: FrameLoss | None = None
-        for shot in self._footage.shots(self._slot_of):
-            if isinstance(shot, FrameLoss):
-                loss = shot
+        for lazy_frame in self._source.lazy_frames(self._slot_of):
+            if isinstance(lazy_frame, FrameLoss):
+                loss = lazy_frame
                 continue
-            limits.check_duration(shot.time_s)
-            if (slot := self._slot_of(shot.time_s)) > last_slot:
+            limits.check_duration(lazy_frame.time_s)
+            if (slot := self._slot_of(lazy_frame.time_s)) > last_slot:
                 try:
-                    picture = shot.develop(self._least_side)
+                    picture = lazy_frame.load(self._least_side)
                 except DamageError:
-                    loss = FrameLoss(self._footage.duration_s)
+                    loss = FrameLoss(self._source.duration_s)
                     continue
                 last_slot = slot
-                yield SampledFrame(max(round(shot.time_s, 9), slot / self._fps), picture, shot)
-            self._reach(shot, after_loss=loss is not None)
+                yield SampledFrame(
+                    max(round(lazy_frame.time_s, 9), slot / self._fps), picture, lazy_frame
+                )
+            self._reach(lazy_frame, after_loss=loss is not None)
             loss = None
         if loss is not None:
             is_known = (loss.recording_end_s or 0) > self.end_s + _SHORTEST_LOSS_S
@@ -87,11 +99,11 @@ class FrameSampler:
     def _slot_of(self, time_s: float) -> int:
         return math.floor((time_s + self._tolerance_s) * self._fps)
 
-    def _reach(self, shot: LazyFrame, *, after_loss: bool) -> None:
+    def _reach(self, lazy_frame: LazyFrame, *, after_loss: bool) -> None:
         if after_loss:
-            is_known = shot.time_s > self.end_s + _SHORTEST_LOSS_S
-            self.missing.append((self.end_s, shot.time_s if is_known else self.end_s))
-        self.end_s = max(self.end_s, shot.end_s)
+            is_known = lazy_frame.time_s > self.end_s + _SHORTEST_LOSS_S
+            self.missing.append((self.end_s, lazy_frame.time_s if is_known else self.end_s))
+        self.end_s = max(self.end_s, lazy_frame.end_s)
 
     def describe_missing(self) -> str:
         named = [_describe(*stretch) for stretch in self.missing[:_MOST_LOSSES_NAMED]]

@@ -1,4 +1,8 @@
-"""Checks from a container's own structure whether its file is cut short or broken."""
+"""Checks from a container's own structure whether its file is cut short or broken.
+
+FFmpeg takes an early end for an ordinary one and skips damage in silence, so each container's
+outer structure is read here.
+"""
 
 import re
 import struct
@@ -6,7 +10,7 @@ from collections.abc import Iterator
 from typing import BinaryIO
 from uuid import UUID
 
-from scopewise_media.decoding.spans import read_at
+from scopewise_media.decoding.byte_ranges import read_at
 
 _ASF_FILE_PROPERTIES = UUID("8CABDCA1-A947-11CF-8EE4-00C00C205365").bytes_le
 _ASF_PACKET = b"\x82\x00\x00"
@@ -18,7 +22,7 @@ _LONGEST_PES_PACKET = 6 + 0xFFFF
 
 
 def mp4_boxes(file: BinaryIO, size: int) -> Iterator[tuple[bytes, int]]:
-    """The type and the end of each top-level box."""
+    """Yield the type and the end of each top-level box."""
     end = 0
     while len(header := read_at(file, end, 16)) >= 8:
         length, kind = struct.unpack_from(">I4s", header)
@@ -35,7 +39,7 @@ def mp4_is_fragmented(file: BinaryIO, size: int) -> bool:
 
 
 def mp4_is_cut(file: BinaryIO, size: int) -> bool:
-    """Some devices append bytes of their own. They hide no frames unless fragments may follow."""
+    """Check for a cut. Bytes that a device appends hide no frames unless fragments may follow."""
     kinds = set()
     for kind, end in mp4_boxes(file, size):
         kinds.add(kind)
@@ -49,7 +53,7 @@ def mp4_is_cut(file: BinaryIO, size: int) -> bool:
 
 
 def _ebml_elements(file: BinaryIO, size: int, *, enter: bytes) -> Iterator[tuple[bytes, int]]:
-    """The id and the end of each element, as far as they make sense."""
+    """Yield the id and the end of each element, as far as they make sense."""
     end = 0
     while end < size:
         header = read_at(file, end, 16).ljust(16, b"\x01")
@@ -72,7 +76,7 @@ def matroska_is_cut(file: BinaryIO, size: int) -> bool:
 
 
 def matroska_start_is_lost(file: BinaryIO, first_packet: int) -> bool:
-    """The first packet that FFmpeg found should lie in the first cluster."""
+    """Return whether the first packet that FFmpeg found lies outside the first cluster."""
     for element, end in _ebml_elements(file, first_packet, enter=_EBML_SEGMENT):
         if element == _EBML_CLUSTER:
             return first_packet - end > 256
@@ -92,7 +96,7 @@ def avi_is_cut(file: BinaryIO, size: int) -> bool:
 
 
 def avi_start_is_lost(file: BinaryIO, first_packet: int) -> bool:
-    """The list of frames should open with a chunk's name."""
+    """Return whether the list of frames fails to open with a chunk's name."""
     head = read_at(file, 0, min(first_packet, _LONGEST_AVI_HEADER))
     return not re.search(rb"movi[\w ]{4}", head)
 
@@ -102,7 +106,7 @@ def asf_is_cut(file: BinaryIO, size: int) -> bool:
 
 
 def asf_is_broken(file: BinaryIO, start: int, end: int) -> bool:
-    """Packets have one size, and nearly all writers open each with the same three bytes."""
+    """Check the packets, which have one size and from nearly all writers the same first bytes."""
     if start == end or read_at(file, start, 3) != _ASF_PACKET:
         return False
     stride = int.from_bytes(_asf_properties(file)[76:80], "little") or end
@@ -114,7 +118,7 @@ def _asf_properties(file: BinaryIO) -> bytes:
 
 
 def flv_is_cut(file: BinaryIO, size: int) -> bool:
-    """Each tag is followed by its own length."""
+    """Return whether the last tag is incomplete. Each tag is followed by its own length."""
     length = int.from_bytes(read_at(file, size - 4, 4))
     if length > size - 4:
         return True
@@ -122,7 +126,7 @@ def flv_is_cut(file: BinaryIO, size: int) -> bool:
 
 
 def transport_stream_is_cut(file: BinaryIO, size: int) -> bool:
-    """Packets have 188 bytes, after a 4-byte time code or before 16 bytes of parity."""
+    """Check the last packets: 188 bytes, after a 4-byte time code or before 16 of parity."""
     return not any(
         read_at(file, max(0, size - last - 2 * stride), 3 * stride)[::stride] == b"\x47" * 3
         for last, stride in ((188, 188), (188, 192), (204, 204))
@@ -130,13 +134,13 @@ def transport_stream_is_cut(file: BinaryIO, size: int) -> bool:
 
 
 def transport_stream_is_broken(file: BinaryIO, start: int, end: int) -> bool:
-    """Bytes that gave no frame may be stuffing, which comes in packets like all else."""
+    """Check whether bytes that gave no frame are damage. Stuffing comes in packets too."""
     places = range(start, end - 1024, max(1024, (end - start) // 16))
     return not all(_TRANSPORT_PACKETS.search(read_at(file, place, 1024)) for place in places)
 
 
 def program_stream_is_cut(file: BinaryIO, size: int) -> bool:
-    """A whole stream has a packet after which come only zeros or the end code."""
+    """Check for a cut. A whole stream has a packet followed only by zeros or the end code."""
     tail = read_at(file, max(0, size - 2 * _LONGEST_PES_PACKET), 2 * _LONGEST_PES_PACKET)
     content = len(tail.rstrip(b"\0"))
     return not any(

@@ -1,4 +1,4 @@
-"""A video file, or the video inside a DICOM file, as timed shots."""
+"""Reads a video file, or the video inside a DICOM file, as timed frames."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,11 +10,11 @@ from av.container import InputContainer
 
 from scopewise_media import limits
 from scopewise_media.decoding import containers
+from scopewise_media.decoding.byte_ranges import ByteRange, open_ranges
 from scopewise_media.decoding.conversion import FrameConverter
 from scopewise_media.decoding.decoder import choose_stream, intact_frames
-from scopewise_media.decoding.packets import Packet, Packets, skipping
+from scopewise_media.decoding.packets import Packet, PacketReader, skip_unsampled
 from scopewise_media.decoding.sampling import FrameLoss, LazyFrame
-from scopewise_media.decoding.spans import Span, open_spans
 from scopewise_media.decoding.truncation import mp4_is_fragmented
 
 _ASSUMED_FPS = 25.0
@@ -22,20 +22,22 @@ _COARSEST_ROUNDING_S = 0.001
 """A slower clock counts whole frames, and is exact."""
 
 
-class Video:
-    """The keywords are what a wrapper knows. The video's own times and aspect come first."""
+class VideoFile:
+    """Reads the video that lies in some ranges of a file, as a `VideoSource`.
+
+    The keywords are what a DICOM wrapper states. The video's own times and aspect come first."""
 
     def __init__(
         self,
         path: Path,
-        spans: Sequence[Span],
+        ranges: Sequence[ByteRange],
         *,
         period_s: float | None = None,
         pixel_aspect: float | None = None,
         is_cut: bool = False,
     ) -> None:
-        self._path, self._spans, self._pixel_aspect = path, spans, pixel_aspect
-        with open_spans(path, spans) as file, containers.open_container(file) as container:
+        self._path, self._ranges, self._pixel_aspect = path, ranges, pixel_aspect
+        with open_ranges(path, ranges) as file, containers.open_container(file) as container:
             self._format = containers.format_of(container)
             chosen = choose_stream(container, file)
             self._index, self._start = chosen.stream.index, chosen.start or 0
@@ -45,18 +47,18 @@ class Video:
         self.tick_s = self._tick_s if self._tick_s <= _COARSEST_ROUNDING_S else 0
         self._check_duration()
 
-    def shots(self, slot_of: Callable[[float], int]) -> Iterator[LazyFrame | FrameLoss]:
+    def lazy_frames(self, slot_of: Callable[[float], int]) -> Iterator[LazyFrame | FrameLoss]:
         def share_a_slot(*stamps: int) -> bool:
-            if origin is None or not stamps_are_times or darkroom.needs_every_frame:
+            if origin is None or not stamps_are_times or converter.needs_every_frame:
                 return False
             return len({slot_of((stamp - origin) * self._tick_s) for stamp in stamps}) == 1
 
         stamps_are_times = self._format.has_times and not self._format.times_in_decoding_order
         with self._open() as (stream, packets):
-            darkroom = FrameConverter(stream, self._pixel_aspect)
+            converter = FrameConverter(stream, self._pixel_aspect)
             origin: int | None = None
             end_s, after_loss = 0.0, False
-            needed = skipping(stream.codec_context, self._to_the_end(packets), share_a_slot)
+            needed = skip_unsampled(stream.codec_context, self._to_the_end(packets), share_a_slot)
             for frame in intact_frames(stream.codec_context, needed):
                 if isinstance(frame, FrameLoss):
                     after_loss = True
@@ -72,17 +74,17 @@ class Video:
                 else:
                     time_s = end_s
                 end_s, after_loss = time_s + self._length_s(frame), False
-                yield LazyFrame(time_s, end_s, darkroom.admit(frame))
+                yield LazyFrame(time_s, end_s, converter.defer(frame))
 
     @contextmanager
-    def _open(self) -> Iterator[tuple[av.VideoStream, Packets]]:
+    def _open(self) -> Iterator[tuple[av.VideoStream, PacketReader]]:
         with (
-            open_spans(self._path, self._spans) as file,
-            open_spans(self._path, self._spans) as second_handle,
+            open_ranges(self._path, self._ranges) as file,
+            open_ranges(self._path, self._ranges) as second_handle,
             containers.open_container(file) as container,
         ):
             [stream] = (video for video in container.streams.video if video.index == self._index)
-            yield stream, Packets(container, stream, second_handle, self._period_s)
+            yield stream, PacketReader(container, stream, second_handle, self._period_s)
 
     def _read_rate(self, stream: av.VideoStream, period_s: float | None) -> None:
         has_times = self._format.has_times
@@ -96,7 +98,7 @@ class Video:
     def _read_end(
         self, container: InputContainer, stream: av.VideoStream, file: BinaryIO, is_cut: bool
     ) -> None:
-        size = sum(span.size for span in self._spans)
+        size = sum(part.size for part in self._ranges)
         self._is_cut = is_cut or self._format.is_cut(file, size)
         demuxer = containers.demuxer_of(container)
         is_fragmented = demuxer == "mov" and mp4_is_fragmented(file, size)
@@ -117,7 +119,7 @@ class Video:
                         limits.check_duration(self.duration_s)
         limits.check_duration(self.duration_s or 0)
 
-    def _to_the_end(self, packets: Packets) -> Iterator["Packet | FrameLoss"]:
+    def _to_the_end(self, packets: PacketReader) -> Iterator["Packet | FrameLoss"]:
         yield from packets
         if self._stated_end_s is None:
             stops_early = self._is_cut
@@ -128,10 +130,10 @@ class Video:
         if stops_early:
             yield FrameLoss()
 
-    def _origin(self, packets: Packets) -> int:
+    def _origin(self, packets: PacketReader) -> int:
         return 0 if packets.start_is_lost else self._start
 
-    def _end_s(self, packets: Packets) -> float | None:
+    def _end_s(self, packets: PacketReader) -> float | None:
         return self._stated_end_s and self._stated_end_s - self._origin(packets) * self._tick_s
 
     def _stamp(self, frame: av.VideoFrame) -> int | None:
@@ -140,7 +142,7 @@ class Video:
         return frame.dts if self._format.times_in_decoding_order else frame.pts
 
     def _lag(self, stream: av.VideoStream) -> int:
-        """With B-frames, a frame gets the decoding time of a packet that came after its own."""
+        """Return the delay in ticks: with B-frames, a frame gets a later packet's decoding time."""
         frames = stream.codec_context.reorder_depth if self._format.times_in_decoding_order else 0
         return round(frames * self._period_s / self._tick_s)
 

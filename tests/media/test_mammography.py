@@ -2,8 +2,8 @@ import cv2
 import numpy as np
 import pytest
 
-from scopewise_media.mammograms import chest_is_on_the_right, frame_mammogram
 from scopewise_media.phantoms import ColonoscopyPhantom, ColposcopyPhantom, MammographyPhantom
+from scopewise_media.tasks.mammography import chest_is_on_the_right, crop_mammogram
 from scopewise_schemas.base import Side
 
 CC = MammographyPhantom(1).picture_of(Side.LEFT)
@@ -40,10 +40,10 @@ SCANS = [np.copy, with_name_plate, fogged_and_padded, with_white_rims]
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_a_phantom_is_framed_with_its_mass_and_hung_as_usual(seed):
+def test_a_phantom_is_cropped_with_its_mass_and_hung_as_usual(seed):
     patient = MammographyPhantom(seed)
     for side in Side:
-        frame, mass = frame_mammogram(patient.picture_of(side), 0), patient.lesion_mask(side)
+        frame, mass = crop_mammogram(patient.picture_of(side), 0), patient.lesion_mask(side)
         assert frame.fault is None
         assert frame.box.crop(mass).sum() == mass.sum()
         assert chest_is_on_the_right(frame.picture) == (side == Side.RIGHT)
@@ -54,10 +54,10 @@ def test_a_phantom_is_framed_with_its_mass_and_hung_as_usual(seed):
 @pytest.mark.parametrize("view", [CC, MLO], ids=["CC", "MLO"])
 def test_labels_padding_and_rims_go_and_do_not_hide_the_chest(view, scan, mirrored):
     picture = np.ascontiguousarray(scan(view)[:, :: -1 if mirrored else 1])
-    frame = frame_mammogram(picture, 0)
+    frame = crop_mammogram(picture, 0)
 
     assert frame.fault is None
-    assert frame.picture.shape == pytest.approx(frame_mammogram(view, 0).picture.shape, abs=16)
+    assert frame.picture.shape == pytest.approx(crop_mammogram(view, 0).picture.shape, abs=16)
     assert frame.picture.shape[1] < 0.9 * view.shape[1]
     assert tissue(frame.picture) > 0.98 * tissue(view)
     assert (frame.picture == 255).mean() < 0.001
@@ -66,7 +66,7 @@ def test_labels_padding_and_rims_go_and_do_not_hide_the_chest(view, scan, mirror
 
 def test_a_name_within_the_crop_is_wiped_and_the_tissue_is_not():
     named = cv2.putText(MLO.copy(), "DOE", (110, 22), cv2.FONT_HERSHEY_SIMPLEX, 0.6, WHITE, 2)
-    frame = frame_mammogram(named, 0)
+    frame = crop_mammogram(named, 0)
     name, plain = frame.box.crop(named != MLO), frame.box.crop(MLO)
 
     assert name.sum() > 300
@@ -92,7 +92,7 @@ def test_a_name_within_the_crop_is_wiped_and_the_tissue_is_not():
     ],
 )
 def test_what_is_no_readable_mammogram_has_a_fault(picture, fault):
-    assert frame_mammogram(picture, 0).fault == fault
+    assert crop_mammogram(picture, 0).fault == fault
 
 
 def test_a_healthy_pair_lacks_the_mass_and_nothing_else():

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from scopewise_media.fov import LASTING_S, FovCropper
 from scopewise_media.frame import Box
+from scopewise_media.viewfinder import Viewfinder
 from tests.media import scenes
 from tests.media.scenes import FIELD, WIDTH, flat, framed, gap, scaled, tissue, with_panel
 
@@ -54,12 +55,12 @@ def test_unusable_frames_change_nothing(picture):
     assert cropper.crop(picture, 0).fault
     assert cropper == FovCropper()
     box = cropper.crop(lit(), 1).box
-    before = cropper.framing
+    before = cropper.state
     for time_s in (2, 30, 60, 90):
         frame = cropper.crop(picture, time_s)
         assert frame.fault
         assert frame.box == box
-    assert cropper.framing == before
+    assert cropper.state == before
 
 
 def test_without_adapt_the_crop_stays():
@@ -67,9 +68,9 @@ def test_without_adapt_the_crop_stays():
     assert gap(cropper.crop(lit(), 0, adapt=False).box, FIELD) <= 4
     assert cropper == FovCropper()
     box = cropper.crop(framed(box=SMALLER), 0).box
-    before = cropper.framing
+    before = cropper.state
     assert cropper.crop(lit(), 0.5, adapt=False).box == box
-    assert cropper.framing == before
+    assert cropper.state == before
 
 
 @pytest.mark.parametrize("fps", [1, 3])
@@ -94,10 +95,19 @@ def test_a_new_aspect_ratio_starts_afresh():
     assert boxes([lit(), tissue(400, 300)])[1] == (0, 0, 400, 300)
 
 
-def test_a_viewfinder_resumes_from_its_framing():
+def test_a_cropper_resumes_from_its_state():
     cropper = FovCropper()
     box = cropper.crop(lit(), 0).box
-    assert FovCropper(cropper.framing).crop(half_lit(), 1).box == box
+    assert FovCropper(cropper.state).crop(half_lit(), 1).box == box
+
+
+def test_the_released_names_crop_and_resume():
+    first, second = Viewfinder(), Viewfinder()
+    box = first.look(lit(), 0).box
+    second.framing = first.framing
+    assert second.look(half_lit(), 1).box == box
+    assert Viewfinder(framing=first.framing).look(half_lit(), 1).box == box
+    assert Viewfinder().look(half_lit(), 1).box != box
 
 
 SIZES = st.sampled_from([1, 2, 9, 50, 257, 2000])

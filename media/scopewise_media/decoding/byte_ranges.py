@@ -1,4 +1,4 @@
-"""Parts of a file, joined and read as one file that has no name."""
+"""Reads parts of a file as one file that has no name."""
 
 import io
 from bisect import bisect_right
@@ -11,13 +11,15 @@ if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
 
-class Span(NamedTuple):
+class ByteRange(NamedTuple):
+    """Locates a part of a file."""
+
     start: int
     size: int
 
 
-def open_spans(path: Path, spans: Iterable[Span]) -> BinaryIO:
-    return io.BufferedReader(_Joined(path, list(spans)))
+def open_ranges(path: Path, ranges: Iterable[ByteRange]) -> BinaryIO:
+    return io.BufferedReader(_RangeReader(path, list(ranges)))
 
 
 def read_at(file: BinaryIO, start: int, size: int) -> bytes:
@@ -25,11 +27,13 @@ def read_at(file: BinaryIO, start: int, size: int) -> bytes:
     return file.read(size)
 
 
-class _Joined(io.RawIOBase):
-    def __init__(self, path: Path, spans: list[Span]) -> None:
+class _RangeReader(io.RawIOBase):
+    """Reads several ranges of a file as if they lay end to end."""
+
+    def __init__(self, path: Path, ranges: list[ByteRange]) -> None:
         self._file = path.open("rb", buffering=0)
-        self._spans = spans
-        self._starts = [0, *accumulate(span.size for span in spans)]
+        self._ranges = ranges
+        self._starts = [0, *accumulate(part.size for part in ranges)]
         self._position = 0
 
     def readable(self) -> bool:
@@ -46,9 +50,9 @@ class _Joined(io.RawIOBase):
         if self._position >= self._starts[-1]:
             return 0
         index = bisect_right(self._starts, self._position) - 1
-        span, offset = self._spans[index], self._position - self._starts[index]
-        self._file.seek(span.start + offset)
-        count = self._file.readinto(memoryview(buffer)[: span.size - offset])
+        part, offset = self._ranges[index], self._position - self._starts[index]
+        self._file.seek(part.start + offset)
+        count = self._file.readinto(memoryview(buffer)[: part.size - offset])
         self._position += count
         return count
 

@@ -1,1 +1,1 @@
-"""The fault drill. Each part returns its figures, and under `faults` whatever did not hold."""
+"""Runs the fault drill. Each part returns its figures, and under `faults` what did not hold."""

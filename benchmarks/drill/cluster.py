@@ -1,4 +1,4 @@
-"""Real processes on loopback: servers, workers, Redis and S3."""
+"""Runs real processes on loopback: servers, workers, Redis and S3."""
 
 import os
 import socket
@@ -20,7 +20,7 @@ Seen = TypeVar("Seen")
 def eventually(
     look: Callable[[], Seen | None], timeout_s: float = 60, every_s: float = 0.02
 ) -> Seen:
-    """The first true value that `look` gives."""
+    """Return the first true value that `look` gives."""
     deadline = time.monotonic() + timeout_s
     while not (seen := look()):
         if time.monotonic() > deadline:
@@ -35,7 +35,7 @@ def free_port() -> int:
 
 
 class Process:
-    """A command that can be killed and started again. `sign` is what it logs once it is ready."""
+    """Runs a command that can be killed and restarted. It logs `sign` once it is ready."""
 
     def __init__(
         self, command: Sequence[str], env: dict[str, str], log: Path, sign: str, url: str
@@ -101,7 +101,7 @@ class Cluster:
         self.env |= {f"SCOPEWISE_{name.upper()}": str(value) for name, value in settings.items()}
 
     def redis(self) -> Process:
-        """It saves nothing, so it always comes back empty."""
+        """Start a Redis that saves nothing, and so always comes back empty."""
         port = str(free_port())
         self.set(redis_url=(url := f"redis://127.0.0.1:{port}"))
         command = ["redis-server", "--bind", "127.0.0.1", "--port", port, "--save", ""]

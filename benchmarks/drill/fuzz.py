@@ -1,4 +1,4 @@
-"""Generated requests from the OpenAPI document, and generated talks over the WebSocket."""
+"""Sends requests generated from the OpenAPI document, and generated WebSocket messages."""
 
 import json
 import re

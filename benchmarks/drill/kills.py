@@ -1,4 +1,4 @@
-"""Exams and streams through SIGKILLs of two servers, two workers and a Redis that saves nothing."""
+"""Runs exams and streams while two servers, two workers and a Redis without a disk are killed."""
 
 import json
 import random
@@ -115,7 +115,7 @@ def _kill(victims: list[Process], kills: int, killed: list[Process]) -> None:
 def _stream(
     urls: list[str], number: int, enough: Callable[[int], bool]
 ) -> tuple[list[object], int]:
-    """Each reply, the summary and the stored exam; and how often it had to reconnect."""
+    """Return each reply, the summary and the stored exam, and how often it had to reconnect."""
     seen: list[object] = []
     first = number % len(urls)
     with (

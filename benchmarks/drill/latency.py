@@ -1,4 +1,4 @@
-"""A stream's round trips on one process, when it is idle and when its upload queue is full."""
+"""Times a stream's round trips on one process, when idle and when its upload queue is full."""
 
 import random
 import threading
@@ -45,7 +45,7 @@ def run(folder: Path, frames: int = 300) -> dict[str, Any]:
 
 
 def _p95_ms(url: str, model: str, frames: int) -> float:
-    """At uneven intervals, so that frames meet an exam at every point of its work."""
+    """Send at uneven intervals, so that frames meet an exam at every point of its work."""
     chance, times = random.Random(0), []
     with Client(url) as client, client.stream(material.query(model)) as live:
         live.receive()
@@ -61,7 +61,7 @@ def _p95_ms(url: str, model: str, frames: int) -> float:
 def _keep_full(
     url: str, videos: dict[Task, bytes], statuses: list[int], over: threading.Event
 ) -> None:
-    """Starter exams of all three tasks, from a client that ignores Retry-After."""
+    """Upload starter exams of all three tasks, and ignore Retry-After."""
     with httpx.Client(base_url=url, timeout=60, trust_env=False) as http:
         while not over.wait(0.5 if statuses[-1:] == [429] else 0):
             task = _TASKS[statuses.count(202) % len(_TASKS)]

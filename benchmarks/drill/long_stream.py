@@ -1,4 +1,4 @@
-"""The memory of a server and of Redis through one long stream, sent as fast as it is answered."""
+"""Measures a server's and Redis's memory through a long stream, sent as fast as it is answered."""
 
 from pathlib import Path
 from typing import Any

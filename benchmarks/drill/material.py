@@ -1,4 +1,4 @@
-"""What the drill sends."""
+"""Draws what the drill sends."""
 
 import io
 from functools import cache
@@ -20,7 +20,7 @@ def video(task: Task, folder: Path) -> Path:
 
 
 def frame(number: int) -> bytes:
-    """A drawn operation that repeats, with one black picture in each round."""
+    """Return a frame of a drawn operation that repeats, with one black picture in each round."""
     return _pictures()[number % _PICTURES]
 
 

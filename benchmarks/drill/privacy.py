@@ -58,6 +58,7 @@ def _misplace_the_name(http: httpx.Client, url: str) -> None:
     for path in (f"/{_NAME}", f"/v1/exams/{_NAME}", f"/v1/exams?limit={_NAME}&before={_NAME}"):
         http.get(path)
         http.request(_NAME.upper(), path)
+    http.get(f"/v1/exams?{_NAME}={_NAME}").raise_for_status()
     for field in ("task", "model", "options", _NAME):
         http.post("/v1/exams", data={"task": "surgery", field: _NAME}, files={"file": b""})
     for more in ("", f"&model={_NAME}", f"&stream_id={_NAME}"):
@@ -85,7 +86,7 @@ def _tagged_video() -> bytes:
 
 
 def _dicom() -> bytes:
-    """The name is also where it makes pydicom warn, and quote it."""
+    """Make a file that also has the name where it makes pydicom warn, and quote it."""
     dataset = Dataset()
     dataset.set_pixel_data(np.stack(_pictures()), "RGB", 8)
     dataset.SOPClassUID = uid.VideoEndoscopicImageStorage

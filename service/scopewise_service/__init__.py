@@ -1,1 +1,1 @@
-"""The HTTP and WebSocket service."""
+"""Serves exams over HTTP and live streams over a WebSocket."""

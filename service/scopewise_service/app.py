@@ -1,19 +1,35 @@
-"""The application factory."""
+"""Builds the application from its middleware, its routes and their OpenAPI document."""
 
+import logging
+import time
+import uuid
 from collections.abc import Sequence
+from contextlib import suppress
+from http import HTTPMethod
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
-from fastapi import FastAPI
+from fastapi import FastAPI, HTTPException
 from fastapi.middleware.cors import CORSMiddleware
+from fastapi.routing import APIRoute
+from fastapi_offline import FastAPIOffline
+from pydantic.json_schema import models_json_schema
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from scopewise_service.access import Guard
-from scopewise_service.body_limit import JsonLimit
-from scopewise_service.problems import answer_errors_with_problems
-from scopewise_service.routes import console, exams, phantoms, reports, reviews, status, streams
+from scopewise_schemas.exams import Problem
+from scopewise_service.auth import AuthMiddleware
+from scopewise_service.errors import answer_errors_with_problems
+from scopewise_service.exams.store import EXAMS_PATH
+from scopewise_service.exams.uploads import UploadForm
+from scopewise_service.lifecycle import Service
+from scopewise_service.logs import request_id
+from scopewise_service.metrics import Metrics
+from scopewise_service.routes import console, exams, reviews, status, streams
 from scopewise_service.settings import Settings
-from scopewise_service.state import Service
-from scopewise_service.tracing import Tracing
+
+logger = logging.getLogger(__name__)
 
 _DESCRIPTION = """
 Clinical decision support on scope video. **Research software, not a medical device.**
@@ -25,12 +41,16 @@ OpenAPI can't describe the WebSocket at `/v1/streams?task=surgery`. Send it each
 PNG or WebP file in one binary message, and it answers each with one JSON message. The project's
 `docs/api.md` has the whole protocol.
 """
+_POLLED = ("/healthz", "/readyz", "/metrics")
+MAX_JSON_BYTES = 4 * 10**6
+"""This leaves room for a review with a segment for each second of the longest recording."""
 
 
 def create_app(settings: Settings, bundles: Sequence[Path] = ()) -> FastAPI:
     """Serve the bundles in the folders `bundles`, and those in `settings.models`."""
     service = Service(settings, bundles)
-    app = FastAPI(
+    # This serves /docs with scripts and styles of its own, since a hospital may have no internet.
+    app = FastAPIOffline(
         title="scopewise",
         version=version("scopewise"),
         description=_DESCRIPTION,
@@ -38,10 +58,13 @@ def create_app(settings: Settings, bundles: Sequence[Path] = ()) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
         lifespan=lambda _: service.running(),
     )
+    for route in app.routes:  # FastAPI's own /docs answers HEAD too, and probes may rely on it.
+        if isinstance(route, APIRoute):
+            route.methods = {"GET", "HEAD"}
     app.state.service = service
     # The last one added sees a request first. A browser's preflight carries no key.
-    app.add_middleware(JsonLimit)
-    app.add_middleware(Guard, settings)
+    app.add_middleware(BodyLimitMiddleware)
+    app.add_middleware(AuthMiddleware, settings)
     if settings.allowed_origins:
         app.add_middleware(
             CORSMiddleware,
@@ -50,8 +73,95 @@ def create_app(settings: Settings, bundles: Sequence[Path] = ()) -> FastAPI:
             allow_headers=["*"],
             expose_headers=["Location", "Retry-After", "X-Request-ID"],
         )
-    app.add_middleware(Tracing, service.metrics)
+    app.add_middleware(TracingMiddleware, service.metrics)
     answer_errors_with_problems(app)
-    for routes in (exams, reports, reviews, phantoms, streams, status, console):
+    for routes in (exams, reviews, console, streams, status):
         app.include_router(routes.router)
+    _add_components(app)
     return app
+
+
+def _add_components(app: FastAPI) -> None:
+    """Add the models that the routes refer to by `component` to the OpenAPI document."""
+    generate = app.openapi
+
+    def openapi() -> dict[str, Any]:
+        _, added = models_json_schema(
+            [(Problem, "validation"), (UploadForm, "validation")],
+            ref_template="#/components/schemas/{model}",
+        )
+        document = generate()
+        schemas = added["$defs"] | document["components"]["schemas"]
+        document["components"]["schemas"] = dict(sorted(schemas.items()))
+        return document
+
+    app.openapi = openapi  # type: ignore[method-assign]
+
+
+class TracingMiddleware:
+    """Gives each request an id, a log line and a metric.
+
+    It logs a route's pattern, and never the path or query, in which a client could put a name.
+    """
+
+    def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
+        self._app, self._metrics = app, metrics
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            return await self._app(scope, receive, send)
+        status, started_at, current = 500, time.monotonic(), _id_of(scope)
+        request_id.set(current)
+
+        async def stamped(message: Message) -> None:
+            nonlocal status
+            if message["type"].endswith((".start", ".accept")):
+                status = message.get("status", 101)
+                message["headers"] = list(message.get("headers", ()))
+                headers = MutableHeaders(scope=message)
+                headers["X-Request-ID"] = current
+                headers["X-Content-Type-Options"] = "nosniff"
+                headers.setdefault("Cache-Control", "no-store")
+            await send(message)
+
+        try:
+            await self._app(scope, receive, stamped)
+        finally:
+            route = getattr(scope.get("route"), "path", "other")
+            method = scope.get("method", "GET")
+            method = method if method in HTTPMethod.__members__ else "other"
+            self._metrics.requests.labels(method, route, status).inc()
+            if route not in _POLLED:
+                ms = round(1000 * (time.monotonic() - started_at), 1)
+                entry = {"method": method, "route": route, "status": status, "duration_ms": ms}
+                logger.info("request", extra=entry)
+
+
+def _id_of(scope: Scope) -> str:
+    """Return the request's id. A proxy's is kept if it is a UUID, which can hold no name."""
+    given = Headers(scope=scope).get("x-request-id", "")
+    with suppress(ValueError):
+        if given.lower() in (str(parsed := uuid.UUID(given)), parsed.hex):
+            return given
+    return uuid.uuid4().hex
+
+
+class BodyLimitMiddleware:
+    """Limits the bodies that FastAPI reads into memory. Uploads have their own limit."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        size = 0
+
+        async def limited() -> Message:
+            nonlocal size
+            message = await receive()
+            size += len(message.get("body", b""))
+            if size > MAX_JSON_BYTES:
+                raise HTTPException(413, f"The body is longer than {MAX_JSON_BYTES:,} bytes.")
+            return message
+
+        is_limited = scope["type"] == "http" and scope["path"] != EXAMS_PATH
+        await self._app(scope, limited if is_limited else receive, send)

@@ -1,4 +1,4 @@
-"""Checks of an installation. Each failure says how to mend it."""
+"""Checks an installation. Each failure says how to mend it."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -15,27 +15,28 @@ from scopewise_inference.ddim import NOISY_INPUT, Sampler
 from scopewise_inference.registry import find_bundles, open_analyser
 from scopewise_inference.runtime.providers import CPU, Runtime
 from scopewise_inference.runtime.sessions import Floats, Inputs
-from scopewise_inference.tasks.surgery.analyser import SurgeryAnalyser
+from scopewise_inference.tasks import TASKS
+from scopewise_inference.tasks.base import Tracker
 from scopewise_media.frame import Box, Frame
 from scopewise_schemas.base import Schema
 from scopewise_schemas.errors import InputError
 from scopewise_schemas.options import Options
-from scopewise_service.access import check_exposure, owner_of
-from scopewise_service.live.tails import connect_redis
+from scopewise_service.auth import check_exposure, owner_of
+from scopewise_service.live.checkpoint_cache import connect_redis
 from scopewise_service.settings import Settings
-from scopewise_service.storage.opening import check_exclusive_writes, open_storage
+from scopewise_service.storage import check_exclusive_writes, open_storage
 
 _TOLERANCE = 0.02
-"""Of an output's largest value. Both fp16 and the TF32 that GPUs use by default have ten bits."""
+"""This is a share of an output's largest value. fp16, and a GPU's default TF32, have ten bits."""
 
 
-class Finding(Schema):
+class CheckResult(Schema):
     check: str
     ok: bool
     detail: str
 
 
-def examine(settings: Settings, shipped: Sequence[Path]) -> Iterator[Finding]:
+def run_checks(settings: Settings, shipped: Sequence[Path]) -> Iterator[CheckResult]:
     yield _run("access", partial(_access, settings))
     yield _run("storage", partial(_storage, settings))
     yield _run("redis", partial(_redis, settings))
@@ -44,18 +45,18 @@ def examine(settings: Settings, shipped: Sequence[Path]) -> Iterator[Finding]:
         runtime = settings.runtime()
         installed = ", ".join(onnxruntime.get_available_providers())
         detail = f"{runtime.provider}. ONNX Runtime {onnxruntime.__version__} has {installed}."
-        yield Finding(check=check, ok=True, detail=detail)
+        yield CheckResult(check=check, ok=True, detail=detail)
         check = "bundles"
         bundles = find_bundles([*shipped, settings.models] if settings.models else shipped)
     except InputError as error:
-        yield Finding(check=check, ok=False, detail=str(error))
+        yield CheckResult(check=check, ok=False, detail=str(error))
         return
     for name, bundle in bundles.items():
         yield _run(f"bundle {name}", partial(_bundle, bundle, runtime))
 
 
 def largest_difference(bundle: Bundle, runtime: Runtime, reference: Runtime) -> float:
-    """Between two runtimes, over all graphs, as a share of each output's largest value."""
+    """Compare two runtimes over all graphs, as a share of each output's largest value."""
     random, differences = np.random.default_rng(0), [0.0]
     for role, graph in bundle.manifest.graphs.items():
         inputs = {name: random.random(shapes.usual) for name, shapes in graph.inputs.items()}
@@ -66,20 +67,20 @@ def largest_difference(bundle: Bundle, runtime: Runtime, reference: Runtime) -> 
 
 
 def _outputs(runtime: Runtime, bundle: Bundle, role: str, inputs: Inputs) -> list[Floats]:
-    """As in service, where a graph that diffuses runs all its steps on the device."""
+    """Run a graph as the service does, where a denoiser runs all its steps on the device."""
     if role not in NOISY_INPUT:
         return runtime.session(bundle, role)(**inputs)
     conditions = {name: inputs[name] for name in inputs.keys() - {NOISY_INPUT[role], "step"}}
     return [Sampler(bundle, role, runtime).sample(inputs[NOISY_INPUT[role]], None, **conditions)]
 
 
-def _run(check: str, look: Callable[[], str]) -> Finding:
+def _run(check: str, inspect: Callable[[], str]) -> CheckResult:
     try:
-        return Finding(check=check, ok=True, detail=look())
+        return CheckResult(check=check, ok=True, detail=inspect())
     except InputError as error:
-        return Finding(check=check, ok=False, detail=str(error))
+        return CheckResult(check=check, ok=False, detail=str(error))
     except OSError as error:
-        return Finding(check=check, ok=False, detail=f"{error.strerror or error}.")
+        return CheckResult(check=check, ok=False, detail=f"{error.strerror or error}.")
 
 
 def _access(settings: Settings) -> str:
@@ -127,14 +128,14 @@ def _bundle(bundle: Bundle, runtime: Runtime) -> str:
                 "Empty SCOPEWISE_CACHE, set SCOPEWISE_PRECISION=fp32, or choose another device."
             )
         detail += f" It differs from the CPU by {difference:.2%}."
-    if isinstance(analyser, SurgeryAnalyser):
-        detail += f" A live frame takes {1000 * _frame_time_s(analyser):.0f} ms in the model."
+    if live := TASKS[bundle.manifest.task].live:
+        frame_ms = 1000 * _frame_time_s(live.tracker(analyser, Options()))
+        detail += f" A live frame takes {frame_ms:.0f} ms in the model."
     return detail
 
 
-def _frame_time_s(analyser: SurgeryAnalyser) -> float:
-    tracker, picture = analyser.start(Options()), np.zeros((480, 640, 3), np.uint8)
-    times = []
+def _frame_time_s(tracker: Tracker) -> float:
+    picture, times = np.zeros((480, 640, 3), np.uint8), []
     for second in range(5):
         started_at = time.perf_counter()
         tracker.assess(Frame(second, picture, Box(0, 0, 640, 480), None))

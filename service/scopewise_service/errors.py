@@ -1,12 +1,29 @@
-"""The refusals that are particular to a server."""
+"""Defines the server's own refusals, and answers every error as an RFC 9457 problem document."""
 
 import errno
+import logging
+from collections.abc import Mapping
+from http import HTTPStatus
+from typing import Any
 
-from scopewise_schemas.errors import InputError
+from fastapi import FastAPI, Response
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, HTTPConnection
+
+from scopewise_schemas.errors import InputError, LimitError
+from scopewise_schemas.exams import Problem
+
+logger = logging.getLogger(__name__)
+
+_MEDIA_TYPE = "application/problem+json"
+
+Responses = dict[int | str, dict[str, Any]]
 
 
 class NotFoundError(InputError):
-    pass
+    """The exam, or the part of it that was asked for, does not exist."""
 
 
 class ConflictError(InputError):
@@ -21,7 +38,80 @@ def is_disk_full(error: OSError) -> bool:
     return error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
-def storage_trouble(error: OSError) -> str:
+def explain_storage_error(error: OSError) -> str:
     if is_disk_full(error):
         return "The server's disk is full. Delete exams, or give it more room."
     return "The server can't use its storage just now. Try again later."
+
+
+def component(model: type[BaseModel]) -> dict[str, str]:
+    """Refer to a model that no route's signature names. `create_app` adds it to the document."""
+    return {"$ref": f"#/components/schemas/{model.__name__}"}
+
+
+def binary(*media_types: str) -> Responses:
+    """Describe a reply that is a file, for OpenAPI.
+
+    Generators read a reply as the first type that they know, and some know only the generic one.
+    """
+    file = {"schema": {"type": "string", "format": "binary"}}
+    return {200: {"content": dict.fromkeys(("application/octet-stream", *media_types), file)}}
+
+
+def documented(descriptions: Mapping[int, str]) -> Responses:
+    """Describe a route's errors for OpenAPI. `default` displaces FastAPI's own shape for a 422."""
+    content = {_MEDIA_TYPE: {"schema": component(Problem)}}
+    described: dict[int | str, str] = {"default": "Any other error."}
+    described.update(descriptions.items())
+    return {status: {"description": text, "content": content} for status, text in described.items()}
+
+
+def answer_errors_with_problems(app: FastAPI) -> None:
+    # Starlette logs what reaches the handler for `Exception`, but not the other kinds.
+    expected = (InputError, HTTPException, RequestValidationError, ClientDisconnect, OSError)
+    for kind in (*expected, Exception):
+        app.add_exception_handler(kind, _respond)
+
+
+async def _respond(request: HTTPConnection, error: Exception) -> Response:
+    if isinstance(error, OSError):
+        logger.error("Storage has failed", exc_info=error)
+    return problem_response(request, error)
+
+
+def problem_response(request: HTTPConnection, error: Exception) -> Response:
+    status, detail = _diagnose(request, error)
+    problem = Problem(title=HTTPStatus(status).phrase, status=status, detail=detail)
+    headers = {"Retry-After": "1"} if status == 503 else {}
+    if isinstance(error, HTTPException):
+        headers.update(error.headers or {})
+    return Response(problem.model_dump_json(), status, headers, _MEDIA_TYPE)
+
+
+def _diagnose(request: HTTPConnection, error: Exception) -> tuple[int, str]:
+    match error:
+        case NotFoundError():
+            return 404, str(error)
+        case ConflictError():
+            return 409, str(error)
+        case BusyError():
+            return 503, str(error)
+        case LimitError():
+            return 413, str(error)
+        case InputError():
+            return 422, str(error)
+        case RequestValidationError():
+            return 422, "; ".join(f"{fault['loc'][-1]}: {fault['msg']}" for fault in error.errors())
+        case ClientDisconnect():
+            return 400, "The client left before its request was complete."
+        case HTTPException(status_code=404):
+            return 404, "There is no such route. /docs lists the routes."
+        case HTTPException(status_code=405):
+            method = request.scope["method"]
+            return 405, f"This route doesn't take {method}. /docs lists its methods."
+        case HTTPException():
+            return error.status_code, error.detail
+        case OSError():
+            return 507 if is_disk_full(error) else 503, explain_storage_error(error)
+        case _:
+            return 500, "The server failed unexpectedly. Its log has the cause."

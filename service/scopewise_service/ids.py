@@ -1,4 +1,4 @@
-"""The names of exams and streams."""
+"""Makes and parses the ids of exams and streams."""
 
 import re
 import secrets
@@ -9,7 +9,7 @@ _ID = re.compile(r"[0-9a-f]{32}")
 
 
 class Ref(NamedTuple):
-    """An id finds nothing without its owner, so one key can't reach another's exams."""
+    """Pairs an id with its owner, so that one key can't reach another's exams."""
 
     id: str
     owner: str
@@ -32,10 +32,10 @@ class Ref(NamedTuple):
 
 
 def new_id() -> str:
-    """Ids sort by age and can't be guessed."""
+    """Return an id that sorts by age and can't be guessed."""
     return f"{time.time_ns() // 1000:014x}{secrets.token_hex(9)}"
 
 
 def refs_among(names: list[str]) -> list[Ref]:
-    """Leaves out what a file manager or a network file system puts in a folder."""
+    """Parse names, leaving out what a file manager or a network file system puts in a folder."""
     return [ref for ref in map(Ref.parse, names) if ref.is_well_formed and ref.owner]

@@ -1,11 +1,20 @@
-"""JSON logs that hold nothing from a patient's files or a client's text."""
+"""Writes JSON logs and the audit log. Neither holds a patient's data or a client's text."""
 
 import logging
+import socket
 import traceback
+from contextlib import suppress
 from contextvars import ContextVar
-from typing import Any
+from ipaddress import ip_address
+from logging.handlers import WatchedFileHandler
+from typing import Any, Literal
 
 from pythonjsonlogger.json import JsonFormatter
+from starlette.requests import HTTPConnection
+
+from scopewise_schemas.errors import InputError
+from scopewise_service.ids import Ref
+from scopewise_service.settings import Settings
 
 request_id: ContextVar[str | None] = ContextVar("request_id", default=None)
 
@@ -13,7 +22,7 @@ _TRUSTED = ("scopewise_service", "docket", "uvicorn")
 """Other libraries' messages may quote a file: pydicom's name the values that they dislike."""
 
 
-class Formatter(JsonFormatter):
+class LogFormatter(JsonFormatter):
     def __init__(self) -> None:
         super().__init__(
             ["levelname", "name", "message"],
@@ -31,7 +40,7 @@ class Formatter(JsonFormatter):
             log_data["request_id"] = current
 
     def formatException(self, ei: Any) -> list[str]:  # type: ignore[override]  # noqa: N802
-        """Each exception's type and where it was raised. Its text could quote the input."""
+        """List each exception's type and where it was raised. Its text could quote the input."""
         lines, error, seen = [], ei[1], set()
         while error is not None and id(error) not in seen:
             seen.add(id(error))
@@ -47,9 +56,59 @@ class Formatter(JsonFormatter):
 
 def log_as_json() -> None:
     handler = logging.StreamHandler()
-    handler.setFormatter(Formatter())
+    handler.setFormatter(LogFormatter())
     logging.basicConfig(handlers=[handler], level=logging.WARNING)
     logging.getLogger("scopewise_service").setLevel(logging.INFO)
     logging.captureWarnings(True)
     # A full disk would otherwise make the audit file's handler print a plain traceback.
     logging.raiseExceptions = False
+
+
+_audit_logger = logging.getLogger("scopewise_service.logs")
+
+Action = Literal[
+    "create",
+    "list",
+    "read",
+    "read_image",
+    "read_report",
+    "review",
+    "export",
+    "erase",
+    "expire",
+    "stream",
+    "resume",
+]
+
+
+class AuditLog:
+    """Records who read or erased what, in the log and in a file that others may rotate."""
+
+    def __init__(self, settings: Settings) -> None:
+        path = settings.audit_log
+        if path is None and settings.data_folder:
+            # Each machine has a file, since appends from several overwrite each other on NFS.
+            path = settings.data_folder / "audit" / f"{socket.gethostname()}.jsonl"
+        self._logger = logging.Logger(_audit_logger.name, logging.INFO)
+        self._logger.parent = _audit_logger
+        if path:
+            try:
+                path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                handler = WatchedFileHandler(path, encoding="utf-8")
+            except OSError as error:
+                raise InputError(f"The audit log can't be written: {error.strerror}.") from None
+            handler.setFormatter(LogFormatter())
+            self._logger.addHandler(handler)
+
+    def record(self, action: Action, caller: HTTPConnection | None, ref: Ref) -> None:
+        """Record an action by ids alone. Without a caller, the server acted by itself."""
+        address = None
+        if caller and caller.client:
+            with suppress(ValueError):  # A proxy's header can put any text here.
+                address = str(ip_address(caller.client.host.partition("%")[0]))
+        entry = {"action": action, "owner": ref.owner, "exam": ref.id or None, "address": address}
+        self._logger.info("audit", extra=entry)
+
+    def close(self) -> None:
+        for handler in self._logger.handlers:
+            handler.close()

@@ -1,14 +1,16 @@
-"""One process's Prometheus metrics. Every label's values come from a fixed list."""
+"""Defines one process's Prometheus metrics. Every label's values come from a fixed list."""
 
 import time
+from typing import get_args
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 from scopewise_inference.analyser import Analysis
 from scopewise_inference.ood import UNFAMILIAR_FRAME
 from scopewise_inference.runtime.profiling import Profile
+from scopewise_inference.tasks.base import LiveFinding
 from scopewise_schemas.base import Task
-from scopewise_schemas.streams import FrameReply, NotAssessed, PhaseReply, PolypReply
+from scopewise_schemas.streams import FrameReply, NotAssessed
 
 _FRAME_BUCKETS_S = (0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 1, 2, 5)
 _EXAM_BUCKETS_S = (0.1, 0.3, 1, 3, 10, 30, 100, 300, 1000, 3000, 10_000)
@@ -52,29 +54,29 @@ class Metrics:
         self.ready = self._gauge("ready", "1 while the process can answer.")
         self.bundles_refused = self._gauge("bundles_refused", "New bundles that fail to load.")
         # A series that starts at its first event hides that event from `rate`.
-        for reply in ("phase", "polyp", "not_assessed", "skipped", "error"):
-            self.frames.labels(reply)
+        for reply in get_args(FrameReply):
+            self.frames.labels(reply.model_fields["type"].default)
         for source in ("upload", "live"):
             self.unfamiliar.labels(source)
         for task in Task:
             self.exams.labels(task, "done")
             self.exams.labels(task, "failed")
 
-    def exam_analysed(self, analysis: Analysis, effort: Profile) -> None:
-        for stage, seconds in effort.seconds.items():
+    def exam_analysed(self, analysis: Analysis, profile: Profile) -> None:
+        for stage, seconds in profile.seconds.items():
             self.exam_seconds.labels(analysis.result.task, stage).observe(seconds)
         for reason, count in analysis.faults.items():
             self.not_assessed.labels("upload", reason).inc(count)
         self.unfamiliar.labels("upload").inc(analysis.unfamiliar_frames)
 
-    def frame_answered(self, reply: FrameReply, effort: Profile, arrived_at: float) -> None:
+    def frame_answered(self, reply: FrameReply, profile: Profile, arrived_at: float) -> None:
         self.frames.labels(reply.type).inc()
         if isinstance(reply, NotAssessed):
             self.not_assessed.labels("live", reply.reason).inc()
-        if isinstance(reply, PhaseReply | PolypReply):
+        if isinstance(reply, LiveFinding):
             self.unfamiliar.labels("live").inc(UNFAMILIAR_FRAME in reply.warnings)
             self.frame_seconds.labels("total").observe(time.monotonic() - arrived_at)
-            for stage, seconds in effort.seconds.items():
+            for stage, seconds in profile.seconds.items():
                 self.frame_seconds.labels(stage).observe(seconds)
 
     def _counter(self, name: str, meaning: str, *labels: str) -> Counter:

@@ -1,24 +1,29 @@
-"""The application under uvicorn."""
+"""Runs the service as a process: a server under uvicorn, or a worker that only takes exams."""
 
+import asyncio
 import logging
 import math
+import os
 import signal
 import socket
 import ssl
+import threading
 from types import FrameType
 
 import uvicorn
 from fastapi import FastAPI
+from prometheus_client import start_http_server
 
 from scopewise_media.limits import MAX_LIVE_FRAME_BYTES
 from scopewise_schemas.errors import InputError
-from scopewise_service.deadline import exit_at_the_latest
-from scopewise_service.state import Service
+from scopewise_service.lifecycle import Service
+from scopewise_service.settings import Settings
 
 logger = logging.getLogger(__name__)
 
 _LAST_STEP_S = 3
-"""What a request gets after the drain, to answer with the state that its exam was left in."""
+"""A request gets this long after the drain, to answer with the state that its exam was left in."""
+_GRACE_S = 8
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -37,7 +42,7 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 class Server(uvicorn.Server):
-    """Stops by itself if the service fails, and tells the service at once when it stops."""
+    """Runs the app under uvicorn. It stops if the service fails, and tells it when it stops."""
 
     def __init__(self, app: FastAPI, listener: socket.socket) -> None:
         self._service: Service = app.state.service
@@ -77,18 +82,63 @@ class Server(uvicorn.Server):
             raise self._service.failure
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-        """SIGTERM drains, and Ctrl-C doesn't. Either way the exit status is 0."""
+        """Drain on SIGTERM, but not on Ctrl-C. Either way the exit status is 0."""
         self._drain_s = self._service.settings.drain_s if sig == signal.SIGTERM else 0
         self.force_exit = self.should_exit and sig == signal.SIGINT
         self.should_exit = True
-        exit_at_the_latest(self._drain_s)
+        set_exit_deadline(self._drain_s)
 
     async def on_tick(self, counter: int) -> bool:
         if self._service.why_not_ready is None and not self._announced:
             self._announced = True
-            logger.info("Ready at %s, on %s", self.url, self._service.library.provider)
+            logger.info("Ready at %s, on %s", self.url, self._service.models.provider)
         return await super().on_tick(counter) or self._service.failure is not None
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self._service.stop(self._drain_s)
         await super().shutdown(sockets)
+
+
+def check_can_work(settings: Settings) -> None:
+    if not settings.redis_url:
+        raise InputError("A worker needs SCOPEWISE_REDIS_URL. Without it, `serve` does the work.")
+    if not settings.concurrent_exams:
+        raise InputError("SCOPEWISE_CONCURRENT_EXAMS is 0, so this worker would do nothing.")
+
+
+async def work_until_stopped(service: Service) -> None:
+    """Take exams from Redis, with no routes, until a signal comes."""
+
+    def stop(within_s: float) -> None:
+        service.stop(within_s)
+        set_exit_deadline(within_s)
+
+    settings, loop = service.settings, asyncio.get_running_loop()
+    if settings.metrics_port is not None:
+        try:
+            start_http_server(settings.metrics_port, settings.host, service.metrics.registry)
+        except OSError as error:
+            raise InputError(f"SCOPEWISE_METRICS_PORT can't be used: {error.strerror}.") from None
+    async with service.running():
+        loop.add_signal_handler(signal.SIGTERM, stop, settings.drain_s)
+        loop.add_signal_handler(signal.SIGINT, stop, 0)
+        announced = False
+        while not service.drained:
+            if not announced and service.why_not_ready is None:
+                announced = True
+                logger.info("Ready to work, on %s", service.models.provider)
+            await asyncio.sleep(0.1)
+    if service.failure:
+        raise service.failure
+
+
+def set_exit_deadline(drain_s: float) -> None:
+    """Exit by force if stopping drags on, as it does on a hanging Redis. Dying loses nothing."""
+
+    def leave() -> None:
+        logger.warning("Stopping took too long. Redis or storage may be hanging.")
+        os._exit(1)
+
+    timer = threading.Timer(drain_s + _GRACE_S, leave)
+    timer.daemon = True
+    timer.start()

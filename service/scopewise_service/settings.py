@@ -1,4 +1,4 @@
-"""Settings, from arguments or from `SCOPEWISE_*` variables. docs/commands.md explains each."""
+"""Reads the settings from arguments or `SCOPEWISE_*` variables. docs/commands.md explains each."""
 
 import os
 from pathlib import Path
@@ -104,12 +104,12 @@ class Settings(BaseSettings):
 
     @property
     def data_folder(self) -> Path | None:
-        """None when the data is in a bucket."""
+        """Return the data's folder, or None when the data is in a bucket."""
         return None if self.data.startswith("s3://") else Path(self.data)
 
 
 def load_settings(**given: Any) -> Settings:
-    """Values that are given, and not None, override the environment's."""
+    """Read the settings. Values that are given, and not None, override the environment's."""
     try:
         return Settings(**{name: value for name, value in given.items() if value is not None})
     except ValidationError as error:

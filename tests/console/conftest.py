@@ -1,4 +1,4 @@
-"""Debian's Chromium, in front of one real server that wants a key."""
+"""Puts Debian's Chromium in front of one real server that wants a key."""
 
 import shutil
 

@@ -1,4 +1,4 @@
-"""The console as a user meets it: by roles and labels."""
+"""Drives the console as a user meets it: by roles and labels."""
 
 import re
 from contextlib import contextmanager
@@ -49,7 +49,7 @@ class Visit:
         return self.page.get_by_role("region", name=name, exact=True)
 
     def shown_exam(self, api):
-        """The exam on the page, once it can be reviewed."""
+        """Return the exam on the page, once it can be reviewed."""
         expect(self.region("Review")).to_be_visible()
         return api.get(f"/v1/exams/{self.page.url.rpartition('/')[2]}").json()
 
@@ -60,7 +60,7 @@ class Visit:
         return self.shown_exam(api)
 
     def drag(self, grip, area, x, y):
-        """To a place in an area, given as shares of it."""
+        """Drag to a place in an area, given as shares of it."""
         grip.hover()
         box = area.bounding_box()
         self.page.mouse.down()

@@ -8,7 +8,7 @@ __all__ = ["api", "videos"]
 
 @pytest.fixture
 def own_api(tmp_path):
-    """A server with an empty data folder."""
+    """Start a server with an empty data folder."""
     with serving(tmp_path / "data", PHANTOM_BUNDLES) as api:
         yield api
 

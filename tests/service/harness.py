@@ -1,4 +1,4 @@
-"""A real server on loopback, and real recordings for it."""
+"""Runs a real server on loopback, and makes real recordings for it."""
 
 import io
 import json
@@ -29,11 +29,11 @@ SURGERY_BUNDLE = SHIPPED_BUNDLES / "surgery-phantom"
 SEED = 900_001
 OPERATION = phantom(Task.SURGERY, SEED)
 SLOW = {"steps": 100, "samples": 1000}
-"""Options that keep a surgery exam running while a test looks at it."""
+"""These options keep a surgery exam running while a test looks at it."""
 BRISK = {"steps": 5, "samples": 400}
-"""Options that make it last a second or two."""
+"""These make it last a second or two."""
 ENDLESS = {"steps": 1000, "samples": 1000}
-"""Options that make it last longer than any test waits."""
+"""These make it last longer than any test waits."""
 
 
 def frame(time_s, kind="JPEG"):
@@ -74,7 +74,7 @@ class Api(httpx.Client):
         return self.data / "exams" / "local" / exam["id"]
 
     def stored_files(self):
-        """All but the locks and the audit log."""
+        """List all files but the locks and the audit log."""
         found = (Path(folder, name) for folder, _, names in os.walk(self.data) for name in names)
         return {path for path in found if path.suffix not in (".lock", ".jsonl")}
 
@@ -118,7 +118,7 @@ class Conversation:
         return self.ask('{"type": "end"}')
 
     def close_code(self):
-        """Fails if anything but the close is left to read."""
+        """Return the code, and fail if anything but the close is left to read."""
         with pytest.raises(ConnectionClosed) as closed:
             self.receive()
         return closed.value.rcvd.code
@@ -148,7 +148,7 @@ def api(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def videos(tmp_path_factory):
-    """Drawn once, though each folder of tests has its own copy of this fixture."""
+    """Draw them once, though each folder of tests has its own copy of this fixture."""
     paths = {task: tmp_path_factory.getbasetemp() / f"harness-{task}.mp4" for task in TASKS}
     for task, path in paths.items():
         if not path.exists():

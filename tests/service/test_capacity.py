@@ -8,8 +8,8 @@ from contextlib import suppress
 
 import pytest
 
-from scopewise_service import precedence
-from scopewise_service.storage import folder
+from scopewise_service import priority
+from scopewise_service.storage import files
 from tests.service.harness import BRISK, ENDLESS, eventually, frame, serving
 
 
@@ -90,7 +90,7 @@ def test_a_full_disk_is_a_clear_error_and_loses_nothing(own_api, videos, monkeyp
     accepted = api.upload("surgery", videos["surgery"], options=BRISK).json()
     with api.stream(fps=1) as live, monkeypatch.context() as patch:
         live.ask(frame(0))
-        patch.setattr(folder.FolderFiles, "_drafted", full)
+        patch.setattr(files.FolderFiles, "_drafted", full)
 
         refused = api.upload("surgery", frame(0))
         assert (refused.status_code, "disk is full" in refused.json()["detail"]) == (507, True)
@@ -106,9 +106,9 @@ def test_a_full_disk_is_a_clear_error_and_loses_nothing(own_api, videos, monkeyp
 
 @pytest.mark.parametrize(("longest_pause_s", "starved"), [(60, True), (0.01, False)])
 def test_an_exam_waits_for_a_live_frame_but_not_for_ever(monkeypatch, longest_pause_s, starved):
-    monkeypatch.setattr(precedence, "_LONGEST_PAUSE_S", longest_pause_s)
-    order = precedence.Precedence()
-    exam = threading.Thread(target=order.give_way)
+    monkeypatch.setattr(priority, "_LONGEST_PAUSE_S", longest_pause_s)
+    order = priority.LivePriority()
+    exam = threading.Thread(target=order.yield_to_streams)
     with order.live():
         exam.start()
         exam.join(0.2 if starved else 30)

@@ -8,7 +8,7 @@ from scopewise_media.phantoms import phantom
 from scopewise_media.stills import decode_picture, encode_png
 from scopewise_schemas.base import Task
 from scopewise_schemas.exams import Exam
-from tests.service.harness import ENDLESS, SEED, SLOW, TASKS, eventually, serving
+from tests.service.harness import ENDLESS, SEED, SLOW, TASKS, eventually, frame, serving
 
 
 @pytest.mark.parametrize("task", TASKS)
@@ -80,6 +80,30 @@ def test_the_list_is_paged_newest_first_without_results(tmp_path, videos):
     assert [exam["id"] for exam in first["exams"] + second["exams"]] == ids[::-1]
     assert second["next"] is None
     assert (second["exams"][-1]["status"], second["exams"][-1]["result"]) == ("done", None)
+
+
+def test_an_unknown_parameter_of_the_list_is_accepted_and_named_but_not_logged(api, caplog):
+    caplog.set_level("DEBUG", "scopewise_service")
+    api.upload("surgery", frame(0), wait=60)
+    plain = api.get("/v1/exams?limit=1&before=g").json()
+
+    answer = api.get("/v1/exams?limit=1&tsak=Jane&tsak=Doe")
+
+    (warning,) = answer.json()["warnings"]
+    assert (warning["code"], plain["warnings"]) == ("unknown_parameter", [])
+    assert "'tsak'" in warning["message"]
+    assert answer.json()["exams"][0]["id"] == plain["exams"][0]["id"]
+    assert "Jane" not in answer.text
+    ours = [vars(record) for record in caplog.records if record.name.startswith("scopewise")]
+    assert "'route': '/v1/exams'" in str(ours)
+    assert "tsak" not in str(ours)
+
+
+def test_the_warnings_about_unknown_parameters_are_bounded(api):
+    page = api.get("/v1/exams", params={f"{n}{'x' * 200}": 1 for n in range(50)}).json()
+
+    assert len(page["warnings"]) == 10
+    assert max(len(warning["message"]) for warning in page["warnings"]) < 150
 
 
 def test_a_restart_finishes_what_was_left_and_keeps_what_was_done(tmp_path, videos):

@@ -1,4 +1,4 @@
-"""What is particular to a colonoscopy stream. The protocol's own tests use surgery."""
+"""These test what is particular to colonoscopy streams. The protocol's own tests use surgery."""
 
 import numpy as np
 import pytest
@@ -47,7 +47,7 @@ def test_a_polyp_is_scored_as_it_comes_and_the_stream_becomes_an_exam(api):
 
 
 def test_a_score_depends_only_on_its_frame_and_the_first_of_each_earlier_second(api, unbroken):
-    """So neither the future, nor the camera's rate, nor a skipped frame changes it."""
+    """Neither the future, nor the camera's rate, nor a skipped frame changes it."""
     chosen = [0, 5, 8, 10, 15, 19]
     with api.stream(**QUERY | {"fps": None}) as live:
         sparse = [live.ask(FILES[step], step / 5)["score"] for step in chosen]

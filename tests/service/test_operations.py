@@ -12,7 +12,7 @@ from scopewise_inference.runtime import Runtime
 from scopewise_media.phantoms import ColposcopyPhantom
 from scopewise_media.stills import encode_png
 from scopewise_service.doctor import largest_difference
-from scopewise_service.logs import Formatter
+from scopewise_service.logs import LogFormatter
 from tests.service.harness import SURGERY_BUNDLE, eventually, frame
 
 BLACK = encode_png(np.zeros((288, 384, 3), np.uint8))
@@ -78,7 +78,7 @@ def test_a_log_line_holds_neither_an_exceptions_text_nor_a_librarys(logger, mess
     with pytest.raises(ValueError, match="Jane") as raised:
         int("Jane")
     failure = (raised.type, raised.value, raised.tb)
-    line = Formatter().format(
+    line = LogFormatter().format(
         logging.LogRecord(logger, logging.ERROR, "x.py", 1, message, (), failure)
     )
 

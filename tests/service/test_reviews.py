@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from scopewise_service.body_limit import MAX_JSON_BYTES
+from scopewise_service.app import MAX_JSON_BYTES
 from tests.service.harness import frame
 
 

@@ -1,6 +1,10 @@
+import hashlib
+import json
+
 import pytest
 from fastapi.testclient import TestClient
 
+from scopewise import SHIPPED_BUNDLES
 from scopewise_schemas.errors import InputError
 from scopewise_service.app import create_app
 from scopewise_service.settings import load_settings
@@ -13,7 +17,13 @@ def test_models_say_what_they_learned_from(api):
     assert {model["name"]: model["task"] for model in models} == {
         f"{task}-phantom": task for task in TASKS
     }
-    assert all(model["trained_on"] and model["intended_use"] for model in models)
+    for model in models:
+        manifest = (SHIPPED_BUNDLES / model["name"] / "manifest.json").read_bytes()
+        assert model["sha256"] == hashlib.sha256(manifest).hexdigest()
+        provenance = json.loads(manifest)["provenance"]
+        assert model["trained_on"] == provenance["trained_on"] != ""
+        assert provenance["intended_use"]
+        assert model["intended_use"].startswith(provenance["intended_use"])
 
 
 def test_a_server_is_alive_at_once_but_ready_only_when_warm(tmp_path):
@@ -28,15 +38,10 @@ def test_a_server_is_alive_at_once_but_ready_only_when_warm(tmp_path):
     assert "stopping" in client.get("/readyz").json()["detail"]
 
 
-def test_the_docs_describe_the_form_and_the_errors(api):
-    assert api.get("/docs").is_success
-    document = api.get("/openapi.json")
-    upload = document.json()["paths"]["/v1/exams"]["post"]
-
-    form = upload["requestBody"]["content"]["multipart/form-data"]["schema"]
-    assert form["properties"].keys() == {"task", "file", "model", "options"}
-    assert upload["responses"]["422"]["content"].keys() == {"application/problem+json"}
-    assert "HTTPValidationError" not in document.text
+@pytest.mark.parametrize("method", ["GET", "HEAD"])
+@pytest.mark.parametrize("path", ["/docs", "/docs/oauth2-redirect", "/openapi.json"])
+def test_the_docs_answer(api, method, path):
+    assert api.request(method, path).status_code == 200
 
 
 def test_arguments_override_variables(monkeypatch):

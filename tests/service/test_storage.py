@@ -10,15 +10,14 @@ from benchmarks.drill.cluster import Cluster, s3_variables
 from scopewise_schemas.errors import InputError
 from scopewise_schemas.options import Options
 from scopewise_service.exams import store as store_module
-from scopewise_service.exams.eraser import Eraser
-from scopewise_service.exams.records import Attempt, Record
-from scopewise_service.exams.store import ExamStore
+from scopewise_service.exams.records import Attempt, ExamRecord
+from scopewise_service.exams.store import ExamStore, RetentionSweeper
 from scopewise_service.ids import Ref, new_id
 from scopewise_service.settings import Settings
-from scopewise_service.storage.opening import open_storage
+from scopewise_service.storage import open_storage
 from scopewise_service.storage.scratch import Scratch
 
-RECORD = Record(
+RECORD = ExamRecord(
     format=1, task="surgery", model="m", options=Options(), created_at=datetime.now(UTC), upload="u"
 )
 
@@ -42,7 +41,7 @@ def storage(request, tmp_path):
 
 
 class Dying:
-    """Storage as seen by a process that is killed after so many calls."""
+    """Acts as storage that is seen by a process that is killed after so many calls."""
 
     def __init__(self, files, calls):
         self.files, self.calls = files, calls
@@ -97,9 +96,9 @@ def test_an_upload_comes_back_as_it_went_in(storage):
     content = bytes(range(256)) * 140_000  # More than one part on S3.
     with scratch.folder() as draft:
         (draft / "000000").write_bytes(content)
-        files.adopt("up", draft)
+        files.move_in("up", draft)
 
-    with files.borrow("up") as folder:
+    with files.local_folder("up") as folder:
         assert [path.read_bytes() == content for path in folder.iterdir()] == [True]
     assert files.read_part("up/000000", 250, 260) == content[250:260]
 
@@ -109,7 +108,7 @@ def test_an_upload_linked_for_a_rerun_outlives_its_exam(storage):
     add(store := ExamStore(files), scratch, ref)
     with scratch.folder() as draft, scratch.folder() as late:
         assert store.link_upload(ref, RECORD, draft)
-        Eraser(files).erase(ref)
+        RetentionSweeper(files).erase(ref)
 
         assert (draft / "000000").read_bytes() == b"video"
         assert not store.link_upload(ref, RECORD, late)
@@ -123,7 +122,7 @@ def test_a_death_at_any_step_of_adding_leaves_a_pending_exam_or_nothing(storage,
         ref = Ref(new_id(), "owner")
         with suppress(SystemExit):
             add(ExamStore(Dying(files, calls)), scratch, ref)
-        Eraser(files).sweep()
+        RetentionSweeper(files).sweep()
         kept += [ref] * store.exists(ref)
 
     assert 0 < len(kept) < 7
@@ -138,8 +137,8 @@ def test_a_death_at_any_step_of_erasing_leaves_the_whole_exam_or_nothing(storage
         add(store, scratch, ref := Ref(new_id(), f"owner{calls}"))
         dying = Dying(files, calls)
         with suppress(SystemExit):
-            Eraser(dying).erase(ref)
-        Eraser(files).sweep()
+            RetentionSweeper(dying).erase(ref)
+        RetentionSweeper(files).sweep()
 
         if store.exists(ref):
             assert files.read(f"exams/{ref.owner}/{ref.id}/uploads/u/000000") == b"video"
@@ -155,9 +154,9 @@ def test_what_a_worker_writes_after_an_erasure_is_erased_too(storage):
     files, scratch = storage
     store = ExamStore(files)
     add(store, scratch, ref := Ref(new_id(), "owner"))
-    store.note(ref, Attempt(number=1, running=True))
+    store.save_attempt(ref, Attempt(number=1, running=True))
 
-    Eraser(files).erase(ref)
+    RetentionSweeper(files).erase(ref)
     store.fail(ref, "late")
     for left in store.pending():
         store.settle(left)

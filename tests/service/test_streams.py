@@ -7,7 +7,8 @@ import pytest
 from scopewise_media.limits import MAX_LIVE_FRAME_BYTES
 from scopewise_media.stills import encode_png
 from scopewise_schemas.streams import End
-from scopewise_service.live.inbox import Inbox, LiveFrame
+from scopewise_service.live.stream import LiveFrame
+from scopewise_service.routes.streams import ReceiveQueue
 from tests.service.harness import finding, frame
 
 BLACK = encode_png(np.zeros((288, 384, 3), np.uint8))
@@ -162,25 +163,25 @@ def test_a_bad_query_is_explained_and_the_socket_closed(api, query, cause):
     assert cause in live.first["detail"]
 
 
-@pytest.mark.parametrize("letter", [LiveFrame(bytes(2**20), None, 0), End()], ids=["big", "tiny"])
-def test_a_full_inbox_holds_its_sender_until_there_is_room(letter):
+@pytest.mark.parametrize("message", [LiveFrame(bytes(2**20), None, 0), End()], ids=["big", "tiny"])
+def test_a_full_receive_queue_holds_its_sender_until_there_is_room(message):
     async def flood():
-        inbox, sent = Inbox(), []
+        queue, sent = ReceiveQueue(), []
 
         async def send():
             for _ in range(100_000):
-                await inbox.put(letter)
-                sent.append(letter)
+                await queue.put(message)
+                sent.append(message)
 
         sender = asyncio.create_task(send())
         await asyncio.sleep(0)
         held_at = len(sent)
-        await inbox.get()
+        await queue.get()
         await asyncio.sleep(0)
         sender.cancel()
         return held_at, len(sent)
 
     held_at, then = asyncio.run(flood())
 
-    assert 0 < held_at * len(getattr(letter, "file", bytes(1000))) <= 16 * 2**20
+    assert 0 < held_at * len(getattr(message, "file", bytes(1000))) <= 16 * 2**20
     assert then == held_at + 1

@@ -1,1 +1,1 @@
-"""Exams, from the upload to the one result."""
+"""Takes exams from the upload to their one result. `recovery` says how they survive a crash."""

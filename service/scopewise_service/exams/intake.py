@@ -1,12 +1,11 @@
-"""From a request's body, or an earlier exam's recording, to an exam in the store."""
+"""Turns a request's body, or an earlier exam's recording, into an exam in the store."""
 
 import asyncio
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import NamedTuple
 
 from anyio import CapacityLimiter, to_thread
 from fastapi import HTTPException, Request
@@ -14,47 +13,36 @@ from fastapi.concurrency import contextmanager_in_threadpool, run_in_threadpool
 from python_multipart.multipart import parse_options_header
 
 from scopewise_media.recording import open_recording
-from scopewise_schemas.base import Task
 from scopewise_schemas.errors import InputError
 from scopewise_schemas.exams import Rerun
-from scopewise_schemas.options import Options, parse_options
+from scopewise_schemas.options import parse_options
 from scopewise_service.errors import ConflictError
-from scopewise_service.exams.facts import facts_of
-from scopewise_service.exams.records import Record
+from scopewise_service.exams.records import ExamRecord, facts_of, read_study
 from scopewise_service.exams.store import ExamStore
-from scopewise_service.exams.study import read_study
-from scopewise_service.exams.uploads import Upload, check_size
+from scopewise_service.exams.uploads import UploadForm, UploadParser, check_size
 from scopewise_service.ids import Ref, new_id
-from scopewise_service.library import Library
-from scopewise_service.precedence import Precedence
+from scopewise_service.model_manager import ModelManager
+from scopewise_service.priority import LivePriority
 from scopewise_service.settings import Settings
 from scopewise_service.storage.scratch import Scratch
 
-_TASKS = ", ".join(Task)
 _RETRY_AFTER_S = 5
-_KEPT_AT_ONCE = 4
+_STORED_AT_ONCE = 4
 """Checking, hashing and storing an upload takes a core, which a burst must leave to the streams."""
 
 
-class _Order(NamedTuple):
-    task: Task
-    model: str | None
-    options: Options
-    rerun_of: str | None = None
-
-
-class Intake:
+class ExamIntake:
     def __init__(
         self,
         settings: Settings,
         store: ExamStore,
-        library: Library,
+        models: ModelManager,
         scratch: Scratch,
-        precedence: Precedence,
+        priority: LivePriority,
     ) -> None:
         self._settings, self._store = settings, store
-        self._library, self._scratch = library, scratch
-        self._precedence, self._keepers = precedence, CapacityLimiter(_KEPT_AT_ONCE)
+        self._models, self._scratch = models, scratch
+        self._priority, self._store_limiter = priority, CapacityLimiter(_STORED_AT_ONCE)
         self._arriving = 0
 
     async def admit(self, request: Request, owner: str, idempotency_key: str | None) -> Ref:
@@ -62,32 +50,30 @@ class Intake:
         media_type, parameters = parse_options_header(request.headers.get("content-type"))
         if media_type.lower() != b"multipart/form-data" or not parameters.get(b"boundary"):
             raise HTTPException(415, "Send multipart/form-data, with the fields `task` and `file`.")
-        size, max_bytes = (
-            int(request.headers.get("content-length", 0)),
-            self._settings.max_upload_bytes,
-        )
+        size = int(request.headers.get("content-length", 0))
+        max_bytes = self._settings.max_upload_bytes
         check_size(size, max_bytes)
         key = _hashed(idempotency_key)
-        with self._place() as ahead:
+        with self._slot() as ahead:
             await run_in_threadpool(self._check_room, owner, key, size, ahead)
             async with contextmanager_in_threadpool(self._scratch.folder()) as draft:
-                with closing(Upload(draft, parameters[b"boundary"], max_bytes)) as upload:
+                with closing(UploadParser(draft, parameters[b"boundary"], max_bytes)) as upload:
                     await self._receive(request, upload)
                 return await to_thread.run_sync(
-                    self._keep_upload, upload, draft, owner, key, limiter=self._keepers
+                    self._store_exam, upload.form(), draft, owner, key, limiter=self._store_limiter
                 )
 
-    async def admit_again(self, earlier: Ref, rerun: Rerun, idempotency_key: str | None) -> Ref:
-        """The new exam has the recording as its own, so either can be erased without the other."""
+    async def admit_rerun(self, earlier: Ref, rerun: Rerun, idempotency_key: str | None) -> Ref:
+        """Store a rerun with its own link to the recording, so either exam can be erased alone."""
         key = _hashed(idempotency_key)
-        with self._place() as ahead:
+        with self._slot() as ahead:
             await run_in_threadpool(self._check_room, earlier.owner, key, 0, ahead)
             return await to_thread.run_sync(
-                self._keep_again, earlier, rerun, key, limiter=self._keepers
+                self._store_rerun, earlier, rerun, key, limiter=self._store_limiter
             )
 
     @contextmanager
-    def _place(self) -> Iterator[int]:
+    def _slot(self) -> Iterator[int]:
         self._arriving += 1
         try:
             yield self._arriving - 1
@@ -106,7 +92,7 @@ class Intake:
                 {"Retry-After": str(_RETRY_AFTER_S)},
             )
 
-    async def _receive(self, request: Request, upload: Upload) -> None:
+    async def _receive(self, request: Request, upload: UploadParser) -> None:
         checked, chunks, idle_s = False, request.stream(), self._settings.idle_s
         while True:
             try:
@@ -119,25 +105,18 @@ class Intake:
             # Fields that come before the files are checked before the files are taken in.
             if upload.files and not checked:
                 checked = True
-                await run_in_threadpool(self._check_early, upload.fields)
+                await run_in_threadpool(self._check_early, upload)
 
-    def _write(self, upload: Upload, chunk: bytes) -> None:
+    def _write(self, upload: UploadParser, chunk: bytes) -> None:
         self._scratch.require_room(len(chunk))
         upload.write(chunk)
 
-    def _check_early(self, fields: Mapping[str, str]) -> None:
-        parse_options(fields.get("options"))
-        if "task" in fields:
-            task = _task(fields)
-            if fields.get("model"):
-                self._library.analyser(task, fields["model"])
+    def _check_early(self, upload: UploadParser) -> None:
+        parse_options(upload.fields.get("options"))
+        if "task" in upload.fields and (form := upload.form()).model:
+            self._models.analyser(form.task, form.model)
 
-    def _keep_upload(self, upload: Upload, draft: Path, owner: str, key: str | None) -> Ref:
-        fields = upload.fields
-        order = _Order(_task(fields), fields.get("model"), parse_options(fields.get("options")))
-        return self._keep(order, draft, owner, key)
-
-    def _keep_again(self, earlier: Ref, rerun: Rerun, key: str | None) -> Ref:
+    def _store_rerun(self, earlier: Ref, rerun: Rerun, key: str | None) -> Ref:
         record = self._store.record(earlier)
         model, options = rerun.model or record.model, rerun.options or record.options
         with self._scratch.folder() as draft:
@@ -146,19 +125,28 @@ class Intake:
                     "The exam's recording is not stored: it was live, or is past its retention. "
                     "Upload it again."
                 )
-            order = _Order(record.task, model, options, earlier.id)
-            return self._keep(order, draft, earlier.owner, key)
+            form = UploadForm.model_construct(
+                task=record.task, model=model, options=options, file=sorted(draft.iterdir())
+            )
+            return self._store_exam(form, draft, earlier.owner, key, earlier.id)
 
-    def _keep(self, order: _Order, draft: Path, owner: str, key: str | None) -> Ref:
-        self._precedence.give_way()
-        task, options, files = order.task, order.options, sorted(draft.iterdir())
-        analyser = self._library.analyser(task, order.model or None)
+    def _store_exam(
+        self,
+        form: UploadForm,
+        draft: Path,
+        owner: str,
+        key: str | None,
+        rerun_of: str | None = None,
+    ) -> Ref:
+        self._priority.yield_to_streams()
+        task, options, files = form.task, form.options, form.file
+        analyser = self._models.analyser(task, form.model or None)
         if not files:
             raise InputError("The form has no `file`. Send one video, or several stills.")
         recording = open_recording(files)
         analyser.check(recording, options)
         asked = f"{analyser.model.name} {options.model_dump_json()}"
-        record = Record(
+        record = ExamRecord(
             format=1,
             task=task,
             model=analyser.model.name,
@@ -167,7 +155,7 @@ class Intake:
             upload=new_id(),
             facts=facts_of(recording, files),
             study=read_study(files),
-            rerun_of=order.rerun_of,
+            rerun_of=rerun_of,
             idempotency_key=key,
             fingerprint=_fingerprint(asked, files) if key else None,
         )
@@ -189,12 +177,3 @@ def _fingerprint(asked: str, files: list[Path]) -> str:
         with path.open("rb") as file:
             digest.update(hashlib.file_digest(file, "sha256").digest())
     return digest.hexdigest()
-
-
-def _task(fields: Mapping[str, str]) -> Task:
-    if "task" not in fields:
-        raise InputError(f"The form has no `task`. The tasks are {_TASKS}.")
-    try:
-        return Task(fields["task"])
-    except ValueError:
-        raise InputError(f"Unknown task {fields['task'][:40]!r}. The tasks are {_TASKS}.") from None

@@ -1,21 +1,106 @@
-"""What is stored about an exam."""
+"""Defines what is stored about an exam, and reads it from an upload's files.
 
+The names of the records' fields are a stored format.
+"""
+
+import hashlib
+import re
+from collections.abc import Sequence
 from datetime import datetime
+from pathlib import Path
 from typing import Literal
 
-from pydantic import field_serializer
+from pydantic import TypeAdapter, field_serializer
+from pydicom import Dataset, dcmread
+from pydicom.multival import MultiValue
 
+from scopewise_media.decoding.dicom import is_dicom
+from scopewise_media.recording import Recording
 from scopewise_schemas.base import Schema, Share, Task
 from scopewise_schemas.options import Options
+from scopewise_schemas.results import Result
 from scopewise_schemas.reviews import Review
-from scopewise_service.exams.study import Study
+
+_PATIENT = ("PatientName", "PatientID", "IssuerOfPatientID", "PatientBirthDate", "PatientSex")
+_STUDY = (
+    "StudyInstanceUID",
+    "StudyDate",
+    "StudyTime",
+    "StudyID",
+    "StudyDescription",
+    "AccessionNumber",
+    "ReferringPhysicianName",
+)
+_INSTANCE = ("StudyInstanceUID", "SeriesInstanceUID", "SOPClassUID", "SOPInstanceUID")
+_UID = re.compile(r"[0-9.]{1,64}")
+_HEAD_BYTES = 132
+_LONGEST_VALUE = 1024
+
+Attributes = dict[str, str]
+"""Values are keyed by DICOM keyword."""
 
 
-class Outcome(Schema):
-    """Written once. Whoever writes it first has given the exam its one result."""
+class Study(Schema):
+    """Holds what a DICOM report needs of an upload, which may be erased before it is asked for.
+
+    This names the patient. No log has it, and no answer but the DICOM report.
+    """
+
+    attributes: Attributes
+    """These describe the patient and the study of the first DICOM file."""
+    instances: list[Attributes]
+    """These are the UIDs of each file that states them all."""
+
+
+def read_study(paths: Sequence[Path]) -> Study | None:
+    """Read the study of files that `open_recording` has accepted. Two patients' files have none."""
+    headers = [header for header in map(_read_header, paths) if header]
+    patients = {(header.get("PatientID"), header.get("PatientName")) for header in headers}
+    if len(patients) != 1:
+        return None
+    return Study(
+        attributes=_pick(headers[0], (*_PATIENT, *_STUDY)),
+        instances=[_pick(one, _INSTANCE) for one in headers if all(map(one.get, _INSTANCE))],
+    )
+
+
+def _read_header(path: Path) -> Attributes:
+    keywords = [*_PATIENT, *_STUDY, *_INSTANCE]
+    with path.open("rb") as file:
+        if not is_dicom(file.read(_HEAD_BYTES)):
+            return {}
+        file.seek(0)
+        try:
+            header = dcmread(file, _LONGEST_VALUE, True, force=True, specific_tags=[*keywords])
+            return {keyword: text for keyword in keywords if (text := _text(header, keyword))}
+        except Exception:  # pydicom raises many types, and the pictures can still be analysed.
+            return {}
+
+
+def _text(header: Dataset, keyword: str) -> str:
+    """Return a value, or nothing if it is missing, too long to load, or a malformed UID."""
+    element = header.get_item(keyword, keep_deferred=True) if keyword in header else None
+    if element is None or not element.value:
+        return ""
+    value = header[keyword].value
+    text = "\\".join(map(str, value)) if isinstance(value, MultiValue) else str(value)
+    return "" if keyword in _INSTANCE and not _UID.fullmatch(text) else text
+
+
+def _pick(header: Attributes, keywords: Sequence[str]) -> Attributes:
+    return {keyword: header[keyword] for keyword in keywords if keyword in header}
+
+
+RESULT: TypeAdapter[Result] = TypeAdapter(Result)
+PICTURES_FILE, INDEX_FILE = "pictures", "index.json"
+"""An exam's previews are stored in these two files."""
+
+
+class ExamOutcome(Schema):
+    """Says how an exam ended. Whoever writes it first has given the exam its one result."""
 
     answer: str | None = None
-    """The folder with the result and its pictures."""
+    """This names the folder with the result and its pictures."""
     error: str | None = None
 
 
@@ -23,11 +108,11 @@ class UploadFacts(Schema):
     is_stills: bool
     states_duration: bool
     fingerprint: str
-    """The same for the same files, in any order."""
+    """It is the same for the same files, in any order."""
 
 
-class Record(Schema):
-    """Written once. The exam exists from then until this is removed."""
+class ExamRecord(Schema):
+    """Describes an exam, which exists from when this is written, once, until it is removed."""
 
     format: Literal[1]
     task: Task
@@ -35,18 +120,18 @@ class Record(Schema):
     options: Options
     created_at: datetime
     upload: str | None = None
-    """The folder with the files. A stream has none."""
+    """This names the folder with the files. A stream has none."""
     facts: UploadFacts | None = None
-    """Older records lack them."""
+    """Older records lack these facts."""
     study: Study | None = None
-    """If the files were DICOM."""
+    """It is present if the files were DICOM."""
     rerun_of: str | None = None
-    outcome: Outcome | None = None
-    """A stream's, which has ended before it is an exam."""
+    outcome: ExamOutcome | None = None
+    """Only a stream has it here, since it has ended before it is an exam."""
     idempotency_key: str | None = None
-    """The SHA-256 of the client's key."""
+    """This is the SHA-256 of the client's key."""
     fingerprint: str | None = None
-    """The SHA-256 of the request that came with that key."""
+    """This is the SHA-256 of the request that came with that key."""
 
     @field_serializer("options")
     def _only_those_given(self, options: Options) -> dict[str, object]:
@@ -54,7 +139,7 @@ class Record(Schema):
 
 
 class ReviewRecord(Review):
-    """Written once. A change of mind is another one."""
+    """Holds one review, and is written once. A change of mind is another review."""
 
     format: Literal[1]
     by_phantom_model: bool
@@ -68,10 +153,31 @@ class PreviewIndex(Schema):
 
 
 class Attempt(Schema):
-    """Rewritten all the time by the worker that has the exam."""
+    """Holds an exam's lease and progress. The worker that has the exam keeps rewriting it."""
 
     number: int = 0
     running: bool = False
     progress: Share = 0
     alive_at: float = 0
-    """By `time.time`."""
+    """This is the last heartbeat, by `time.time`."""
+
+
+_HASHED_BYTES = 2**22
+"""This much of each end of a file tells recordings apart, and costs the same for any size."""
+
+
+def facts_of(recording: Recording, files: Sequence[Path]) -> UploadFacts:
+    return UploadFacts(
+        is_stills=recording.is_stills,
+        states_duration=recording.expected_duration_s is not None,
+        fingerprint=hashlib.sha256(b"".join(sorted(map(_hash_ends, files)))).hexdigest(),
+    )
+
+
+def _hash_ends(path: Path) -> bytes:
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        digest = hashlib.sha256(file.read(_HASHED_BYTES))
+        file.seek(max(size - _HASHED_BYTES, file.tell()))
+        digest.update(file.read() + str(size).encode())
+    return digest.digest()

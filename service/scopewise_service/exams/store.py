@@ -1,27 +1,45 @@
-"""Exams in storage. Storage is the truth, and processes agree through it without locks."""
+"""Keeps and erases exams. Storage is the truth, and processes agree through it without locks.
+
+    exams/OWNER/ID/exam.json       the record
+    exams/OWNER/ID/uploads/NAME/   the files, until the retention period ends
+    exams/OWNER/ID/attempt.json    progress
+    exams/OWNER/ID/answers/NAME/   the result and its pictures
+    exams/OWNER/ID/previews/NAME/  that answer's small frames, for as long as the files
+    exams/OWNER/ID/outcome.json    which answer counts
+    exams/OWNER/ID/reviews/NAME    the clinicians' reviews, in order
+    keys/OWNER/HASH                the id that an Idempotency-Key leads to
+
+Markers, each named ID.OWNER, say what is left to do if a process dies:
+
+    pending/    it has to be analysed
+    retained/   its upload has yet to be erased
+    arriving/   it is being stored, until the time that the marker holds
+    erasing/    it is being erased
+"""
 
 import logging
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ValidationError
 
 from scopewise_media.recording import open_recording
 from scopewise_schemas.errors import InputError
 from scopewise_schemas.results import Result
 from scopewise_service.errors import ConflictError, NotFoundError
-from scopewise_service.exams.facts import facts_of
-from scopewise_service.exams.layout import key_of
-from scopewise_service.exams.previews import INDEX_FILE, PICTURES_FILE
 from scopewise_service.exams.records import (
+    INDEX_FILE,
+    PICTURES_FILE,
+    RESULT,
     Attempt,
-    Outcome,
+    ExamOutcome,
+    ExamRecord,
     PreviewIndex,
-    Record,
     ReviewRecord,
     UploadFacts,
+    facts_of,
 )
 from scopewise_service.ids import Ref, new_id, refs_among
 from scopewise_service.storage.files import Files, dump
@@ -32,13 +50,16 @@ RESULT_FILE = "result.json"
 EXAMS_PATH = "/v1/exams"
 NO_EXAM = "There is no exam with that id."
 
-_RESULT: TypeAdapter[Result] = TypeAdapter(Result)
 _ARRIVAL_S, _SLOWEST_BYTES_A_SECOND = 600, 10**6
 """An exam that takes longer than these allow to store is taken for a dead server's."""
 
 
+def key_of(ref: Ref, name: str = "") -> str:
+    return f"exams/{ref.owner}/{ref.id}/{name}".rstrip("/")
+
+
 class ExamStore:
-    """Every method blocks."""
+    """Adds, reads and ends exams in storage. Every method blocks."""
 
     def __init__(self, files: Files) -> None:
         self._files = files
@@ -46,7 +67,7 @@ class ExamStore:
     # Adding
 
     def reserve(self, owner: str, key: str | None) -> Ref:
-        """A new id, or the one that this idempotency key was first given."""
+        """Return a new id, or the one that this idempotency key was first given."""
         if key is None:
             return Ref(new_id(), owner)
         self._files.create(f"keys/{owner}/{key}", new_id().encode())
@@ -55,7 +76,7 @@ class ExamStore:
     def knows(self, owner: str, key: str) -> bool:
         return self._files.exists(f"keys/{owner}/{key}")
 
-    def add(self, ref: Ref, record: Record, draft: Path) -> Record:
+    def add(self, ref: Ref, record: ExamRecord, draft: Path) -> ExamRecord:
         """Keep a draft as an exam's upload, or as its answer if it has an outcome already.
 
         Returns the record that counts, which is an earlier one if the id was taken.
@@ -67,13 +88,13 @@ class ExamStore:
         deadline = time.time() + _ARRIVAL_S + size / _SLOWEST_BYTES_A_SECOND
         self._files.write(f"arriving/{ref}", str(deadline).encode())
         try:
-            self._files.adopt(key_of(ref, folder), draft)
+            self._files.move_in(key_of(ref, folder), draft)
             if not record.outcome:
                 self._files.write(f"pending/{ref}")
             self._files.create(key_of(ref, "exam.json"), dump(record))
         finally:
             # Only storage knows, since a write that failed may have happened all the same.
-            kept = self._files.load(key_of(ref, "exam.json"), Record)
+            kept = self._files.load(key_of(ref, "exam.json"), ExamRecord)
             if not kept or (kept.upload, kept.outcome) != (record.upload, record.outcome):
                 self._files.remove_folder(key_of(ref, folder))
         self._files.remove(f"arriving/{ref}")
@@ -86,9 +107,9 @@ class ExamStore:
     def exists(self, ref: Ref) -> bool:
         return ref.is_well_formed and self._files.exists(key_of(ref, "exam.json"))
 
-    def record(self, ref: Ref) -> Record:
+    def record(self, ref: Ref) -> ExamRecord:
         try:
-            record = ref.is_well_formed and self._files.load(key_of(ref, "exam.json"), Record)
+            record = ref.is_well_formed and self._files.load(key_of(ref, "exam.json"), ExamRecord)
         except ValidationError:
             logger.warning("An exam's record can't be read", extra={"exam": ref.id})
             raise NotFoundError("The exam's record is damaged, or of a newer format.") from None
@@ -96,31 +117,31 @@ class ExamStore:
             raise NotFoundError(NO_EXAM)
         return record
 
-    def records(self, owner: str, before: str | None = None) -> Iterator[tuple[Ref, Record]]:
-        """The newest first, read one at a time."""
+    def records(self, owner: str, before: str | None = None) -> Iterator[tuple[Ref, ExamRecord]]:
+        """Yield an owner's exams one at a time, the newest first."""
         for exam_id in reversed(self._files.names(f"exams/{owner}")):
             if before is None or exam_id < before:
                 with suppress(NotFoundError):
                     yield Ref(exam_id, owner), self.record(Ref(exam_id, owner))
 
-    def outcome(self, ref: Ref, record: Record) -> Outcome | None:
-        return record.outcome or self._files.load(key_of(ref, "outcome.json"), Outcome)
+    def outcome(self, ref: Ref, record: ExamRecord) -> ExamOutcome | None:
+        return record.outcome or self._files.load(key_of(ref, "outcome.json"), ExamOutcome)
 
     def attempt(self, ref: Ref) -> Attempt:
         return self._files.load(key_of(ref, "attempt.json"), Attempt) or Attempt()
 
-    def result(self, ref: Ref, outcome: Outcome) -> bytes:
-        """As JSON. Parsing hours of steps would hold up every stream of the process."""
+    def result(self, ref: Ref, outcome: ExamOutcome) -> bytes:
+        """Return the result as JSON. Parsing hours of steps would hold up every stream here."""
         try:
             return self._files.read(key_of(ref, f"answers/{outcome.answer}/{RESULT_FILE}"))
         except FileNotFoundError:
             raise NotFoundError(NO_EXAM) from None
 
-    def parsed_result(self, ref: Ref, record: Record) -> Result:
+    def parsed_result(self, ref: Ref, record: ExamRecord) -> Result:
         outcome = self.outcome(ref, record)
         if not (outcome and outcome.answer):
             raise ConflictError("The exam has no result: it has failed, or has not ended.")
-        return _RESULT.validate_json(self.result(ref, outcome))
+        return RESULT.validate_json(self.result(ref, outcome))
 
     def picture(self, ref: Ref, name: str) -> bytes:
         outcome = self.outcome(ref, self.record(ref))
@@ -147,18 +168,18 @@ class ExamStore:
         outcome = self.outcome(ref, self.record(ref))
         return key_of(ref, f"previews/{outcome and outcome.answer}") + "/"
 
-    def has_upload(self, ref: Ref, record: Record) -> bool:
+    def has_upload(self, ref: Ref, record: ExamRecord) -> bool:
         return bool(self._files.names(key_of(ref, f"uploads/{record.upload}")))
 
-    def link_upload(self, ref: Ref, record: Record, draft: Path) -> bool:
-        """Put the exam's files in a draft, at no cost in room. False if they are gone."""
+    def link_upload(self, ref: Ref, record: ExamRecord, draft: Path) -> bool:
+        """Link the exam's files into a draft, at no cost in room. Return False if they are gone."""
         with suppress(FileNotFoundError), self.upload(ref, record) as folder:
             for path in folder.iterdir():
                 (draft / path.name).hardlink_to(path)
             return any(draft.iterdir())
         return False
 
-    def upload_facts(self, ref: Ref, record: Record) -> UploadFacts | None:
+    def upload_facts(self, ref: Ref, record: ExamRecord) -> UploadFacts | None:
         if record.facts is None and self.has_upload(ref, record):
             with suppress(InputError, FileNotFoundError), self.upload(ref, record) as folder:
                 files = sorted(folder.iterdir())
@@ -174,7 +195,7 @@ class ExamStore:
             raise NotFoundError(NO_EXAM)
 
     def reviews(self, ref: Ref) -> Iterator[ReviewRecord]:
-        """The newest first, read one at a time."""
+        """Yield an exam's reviews one at a time, the newest first."""
         for name in reversed(self._files.names(key_of(ref, "reviews"))):
             try:
                 review = self._files.load(key_of(ref, f"reviews/{name}"), ReviewRecord)
@@ -189,39 +210,39 @@ class ExamStore:
     # Working
 
     def pending(self) -> list[Ref]:
-        """The oldest first."""
+        """List the exams that have yet to be analysed, the oldest first."""
         return refs_among(self._files.names("pending"))
 
-    def upload(self, ref: Ref, record: Record) -> AbstractContextManager[Path]:
-        return self._files.borrow(key_of(ref, f"uploads/{record.upload}"))
+    def upload(self, ref: Ref, record: ExamRecord) -> AbstractContextManager[Path]:
+        return self._files.local_folder(key_of(ref, f"uploads/{record.upload}"))
 
-    def note(self, ref: Ref, attempt: Attempt) -> None:
+    def save_attempt(self, ref: Ref, attempt: Attempt) -> None:
         self._files.write(key_of(ref, "attempt.json"), dump(attempt))
 
     def finish(
         self, ref: Ref, result: Result, pictures: Mapping[str, bytes], previews: Path
     ) -> bool:
-        """False if another worker was first. `previews` is a draft, which is taken over."""
+        """Store a result, and take over the draft `previews`. Return whether it was the first."""
         images = [
             image.model_copy(update={"url": f"{EXAMS_PATH}/{ref.id}/images/{image.url}"})
             for image in result.images
         ]
-        result, outcome = result.model_copy(update={"images": images}), Outcome(answer=new_id())
+        result, outcome = result.model_copy(update={"images": images}), ExamOutcome(answer=new_id())
         folder = key_of(ref, f"answers/{outcome.answer}")
-        for name, content in {**pictures, RESULT_FILE: _RESULT.dump_json(result)}.items():
+        for name, content in {**pictures, RESULT_FILE: RESULT.dump_json(result)}.items():
             self._files.write(f"{folder}/{name}", content)
-        self._files.adopt(key_of(ref, f"previews/{outcome.answer}"), previews)
+        self._files.move_in(key_of(ref, f"previews/{outcome.answer}"), previews)
         if not (first := self._files.create(key_of(ref, "outcome.json"), dump(outcome))):
             self._files.remove_folder(folder)
             self._files.remove_folder(key_of(ref, f"previews/{outcome.answer}"))
         return first
 
     def fail(self, ref: Ref, error: str) -> bool:
-        return self._files.create(key_of(ref, "outcome.json"), dump(Outcome(error=error)))
+        return self._files.create(key_of(ref, "outcome.json"), dump(ExamOutcome(error=error)))
 
     def settle(self, ref: Ref) -> None:
-        """A worker's last step, which also erases what it wrote into an exam that was deleted."""
-        # In this order, because an arriving exam has its record before it loses its marker.
+        """Update the markers after an attempt, and erase what it wrote into a deleted exam."""
+        # The order matters: an arriving exam has its record before it loses its marker.
         is_arriving = self._files.exists(f"arriving/{ref}")
         if not self.exists(ref):
             if is_arriving:
@@ -232,3 +253,60 @@ class ExamStore:
         else:
             return
         self._files.remove(f"pending/{ref}")
+
+
+class RetentionSweeper:
+    """Erases deleted exams, expired uploads and what dead processes left. Its methods block."""
+
+    def __init__(self, files: Files, erase_stream: Callable[[Ref], bool] = lambda _: True) -> None:
+        """Use `erase_stream` to erase any stream of an exam's id. It says whether it could."""
+        self._files, self._store, self._erase_stream = files, ExamStore(files), erase_stream
+
+    def erase(self, ref: Ref) -> None:
+        assert ref.is_well_formed
+        with suppress(OSError):  # Erasing has to work on a full disk.
+            self._files.write(f"erasing/{ref}")
+        self._purge(ref)
+
+    def erase_old_uploads(self, retention_s: float, *, keep_reviewed: bool = False) -> list[Ref]:
+        due = [ref for ref in refs_among(self._files.names("retained")) if ref.age_s > retention_s]
+        if keep_reviewed:
+            due = [ref for ref in due if not self._has_reviewed_findings(ref)]
+        for ref in due:
+            self._files.remove_folder(key_of(ref, "previews"))
+            self._files.remove_folder(key_of(ref, "uploads"))
+            self._files.remove(f"retained/{ref}")
+        return due
+
+    def sweep(self) -> None:
+        """Finish erasing, and undo the arrivals, that a dead process left half done."""
+        for ref in refs_among(self._files.names("erasing")):
+            self._purge(ref)
+        for ref in refs_among(self._files.names("arriving")):
+            with suppress(FileNotFoundError):
+                if time.time() > float(self._files.read(f"arriving/{ref}")):
+                    if not self._store.exists(ref):
+                        self._remove_files(ref)
+                    self._files.remove(f"arriving/{ref}")
+
+    def _has_reviewed_findings(self, ref: Ref) -> bool:
+        review = self._store.latest_review(ref)
+        return bool(review and review.findings)
+
+    def _purge(self, ref: Ref) -> None:
+        stream_is_gone = self._erase_stream(ref)
+        self._remove_files(ref)
+        if stream_is_gone:
+            self._files.remove(f"erasing/{ref}")
+
+    def _remove_files(self, ref: Ref) -> None:
+        with suppress(NotFoundError):
+            if key := self._store.record(ref).idempotency_key:
+                self._files.remove(f"keys/{ref.owner}/{key}")
+        self._files.remove(key_of(ref, "exam.json"))
+        # A worker may still write. The marker then stays, so that someone settles the exam.
+        if not self._files.exists(key_of(ref, "attempt.json")):
+            self._files.remove(f"pending/{ref}")
+        self._files.remove_folder(key_of(ref))
+        self._files.remove(f"retained/{ref}")
+        self._files.remove(f"arriving/{ref}")

@@ -1,21 +1,52 @@
-"""A multipart upload, written straight to the place where it will stay.
+"""Checks a multipart upload, and writes it straight to the place where it will stay.
 
 Starlette's form parser would spool each file through the system's temporary folder, and could check
 nothing before the last byte.
 """
 
 from pathlib import Path
-from typing import BinaryIO
+from typing import Annotated, Any, BinaryIO
 
+from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 
 from scopewise_media.limits import MAX_STILLS
+from scopewise_schemas.base import Schema, Task
 from scopewise_schemas.errors import InputError, LimitError
+from scopewise_schemas.options import Options, parse_options
 
-_TEXT_FIELDS = ("task", "model", "options")
 _MAX_FIELD_BYTES = 64 * 1024
 _MALFORMED = "The body is not whole, well-formed multipart/form-data."
+
+
+class UploadForm(Schema):
+    """Holds the fields of a multipart upload. Text fields that come first are checked first."""
+
+    task: Task
+    model: str = ""
+    """This is a name from `/v1/models`. The default is the task's starter."""
+    options: Annotated[
+        Options,
+        BeforeValidator(parse_options),
+        WithJsonSchema({"type": "string"}),
+        Field(
+            default="{}",
+            validate_default=True,
+            description=f"This is a JSON object with any of: {', '.join(Options.model_fields)}.",
+        ),
+    ]
+    file: list[Annotated[Path, WithJsonSchema({"type": "string", "format": "binary"})]]
+    """Send one video, or several stills."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_the_tasks(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        if "task" not in fields:
+            raise InputError(f"The form has no `task`. The tasks are {', '.join(Task)}.")
+        if (task := fields["task"]) not in list(Task):
+            raise InputError(f"Unknown task {task[:40]!r}. The tasks are {', '.join(Task)}.")
+        return fields
 
 
 def check_size(size: int, limit: int) -> None:
@@ -26,8 +57,8 @@ def check_size(size: int, limit: int) -> None:
         )
 
 
-class Upload:
-    """Files are named by their position. The names that the client gave them are never read."""
+class UploadParser:
+    """Parses a body as it comes. Files are named by position, and their names are never read."""
 
     def __init__(self, folder: Path, boundary: bytes, max_bytes: int) -> None:
         self.fields: dict[str, str] = {}
@@ -69,6 +100,10 @@ class Upload:
         if not self._ended:
             raise InputError(_MALFORMED)
 
+    def form(self) -> UploadForm:
+        """Validate the fields that have come so far."""
+        return UploadForm.model_validate({**self.fields, "file": self.files})
+
     def close(self) -> None:
         file, self._file = self._file, None
         if file:
@@ -89,7 +124,7 @@ class Upload:
             self._file = self.files[-1].open("wb")
         elif self._part_name in self.fields:
             raise InputError(f"The field `{self._part_name}` is given twice.")
-        elif self._part_name not in _TEXT_FIELDS:
+        elif self._part_name not in UploadForm.model_fields:
             raise InputError(
                 "The form has an unknown field. Its fields are `task`, `file`, `model`, `options`."
             )

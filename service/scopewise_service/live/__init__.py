@@ -1,1 +1,1 @@
-"""Live streams."""
+"""Answers live streams frame by frame. `recovery` says how they survive a crash."""

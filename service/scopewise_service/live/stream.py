@@ -1,12 +1,13 @@
-"""One live stream: its clock, its numbering and its model's memory. It knows no socket."""
+"""Holds one live stream's clock, numbering and model memory. It knows no socket."""
 
 import logging
 import time
+from dataclasses import dataclass
 
 from scopewise_inference.analyser import Analyser
 from scopewise_inference.runtime.profiling import step
 from scopewise_inference.tasks import live_task
-from scopewise_inference.tasks.base import check_frame_time
+from scopewise_inference.tasks.base import LiveFinding, check_frame_time
 from scopewise_media.limits import MAX_LIVE_FRAME_BYTES
 from scopewise_media.stills import decode_picture
 from scopewise_schemas.errors import InputError, LimitError
@@ -17,41 +18,47 @@ from scopewise_schemas.streams import (
     Skipped,
     StreamError,
 )
-from scopewise_service.live.inbox import LiveFrame
-from scopewise_service.live.journal import Journal
-from scopewise_service.live.records import Checkpoint, Finding, Head
+from scopewise_service.live.recovery import Journal, StreamCheckpoint, StreamHeader
 
 logger = logging.getLogger(__name__)
 
 
+@dataclass(frozen=True)
+class LiveFrame:
+    file: bytes
+    stated_time_s: float | None
+    arrived_at: float
+    """It is measured by `time.monotonic`."""
+
+
 class Stream:
-    def __init__(self, analyser: Analyser, head: Head, journal: Journal) -> None:
-        self.head, self.journal, self.model = head, journal, analyser.model
+    def __init__(self, analyser: Analyser, header: StreamHeader, journal: Journal) -> None:
+        self.header, self.journal, self.model = header, journal, analyser.model
         self.next_seq = 0
         self._threads, self._least_side = analyser.threads, analyser.least_side
-        self._task = live_task(head.model.task)
-        self._tracker = self._task.tracker(analyser, head.options)
+        self._task = live_task(header.model.task)
+        self._tracker = self._task.tracker(analyser, header.options)
         self._kept_step = -1
         self._time_s = 0.0
         self._arrived_at: float | None = None
 
-    def greeting(self) -> Ready:
+    def ready_message(self) -> Ready:
         return Ready(
             stream_id=self.journal.ref.id,
             next_seq=self.next_seq,
             model=self.model,
-            warnings=self.head.caveats,
-            sampling_fps=self.head.kept_fps,
+            warnings=self.header.caveats,
+            sampling_fps=self.header.kept_fps,
         )
 
-    def restore(self, checkpoint: Checkpoint) -> None:
+    def restore(self, checkpoint: StreamCheckpoint) -> None:
         self.next_seq, self._time_s = checkpoint.next_seq, checkpoint.time_s
         self._arrived_at = time.monotonic() - max(0, time.time() - checkpoint.arrived_at)
-        self._kept_step = self.head.step_of(checkpoint.time_s)
+        self._kept_step = self.header.step_of(checkpoint.time_s)
         self._tracker.restore(checkpoint.tracker)
 
     def answer(self, frame: LiveFrame, *, behind: bool) -> FrameReply:
-        """The one reply to the next frame. State is saved before any reply that depends on it."""
+        """Return the next frame's one reply. State is saved before a reply that depends on it."""
         seq = self.next_seq
         self.next_seq += 1
         try:
@@ -64,16 +71,16 @@ class Stream:
             logger.exception("A live frame failed")
             return StreamError(seq=seq, detail="The server failed on this frame. See its log.")
         self._time_s, self._arrived_at = time_s, frame.arrived_at
-        if found and (advances or self.head.step_of(time_s) > self._kept_step):
+        if found and (advances or self.header.step_of(time_s) > self._kept_step):
             self.journal.append(found, self._checkpoint(frame))
-            self._kept_step = self.head.step_of(time_s)
-        if isinstance(found, Finding):
+            self._kept_step = self.header.step_of(time_s)
+        if isinstance(found, LiveFinding):
             latency_ms = round(1000 * (time.monotonic() - frame.arrived_at), 1)
             return self._task.reply(seq=seq, latency_ms=latency_ms, **dict(found))
         return found or Skipped(seq=seq)
 
-    def _checkpoint(self, frame: LiveFrame) -> Checkpoint:
-        return Checkpoint(
+    def _checkpoint(self, frame: LiveFrame) -> StreamCheckpoint:
+        return StreamCheckpoint(
             next_seq=self.next_seq,
             time_s=self._time_s,
             arrived_at=time.time() - (time.monotonic() - frame.arrived_at),
@@ -83,26 +90,26 @@ class Stream:
     def _time_of(self, frame: LiveFrame, seq: int) -> float:
         if frame.stated_time_s is not None:
             time_s = frame.stated_time_s
-        elif self.head.fps:
-            time_s = seq / self.head.fps
+        elif self.header.fps:
+            time_s = seq / self.header.fps
         elif self._arrived_at is not None:
-            # Counted from the last frame, so that it stays on the clock of any stated times.
+            # It counts from the last frame, to stay on the clock of any stated times.
             time_s = self._time_s + (frame.arrived_at - self._arrived_at)
         else:
             time_s = 0.0
         check_frame_time(time_s, self._time_s)
         return time_s
 
-    def _assess(self, frame: LiveFrame, seq: int, time_s: float) -> Finding | NotAssessed:
+    def _assess(self, frame: LiveFrame, seq: int, time_s: float) -> LiveFinding | NotAssessed:
         if len(frame.file) > MAX_LIVE_FRAME_BYTES:
             raise LimitError(f"The frame is past the limit of {MAX_LIVE_FRAME_BYTES:,} bytes.")
 
-        def look() -> Finding | str:
+        def decode_and_feed() -> LiveFinding | str:
             with step("decode"):
                 picture = decode_picture(frame.file, self._least_side)
             return self._tracker.feed(picture, time_s)
 
-        found = self._threads.live(look)
+        found = self._threads.live(decode_and_feed)
         return (
             NotAssessed(seq=seq, time_s=time_s, reason=found) if isinstance(found, str) else found
         )

@@ -1,1 +1,105 @@
-"""An exam's result for people and for other systems. Nothing here knows HTTP or storage."""
+"""Renders an exam's result for people and for other systems. It knows no HTTP or storage."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cache, cached_property, partial
+from pkgutil import resolve_name
+from typing import Any, TypeVar
+from uuid import UUID, uuid5
+
+from anyio import CapacityLimiter, to_process
+
+from scopewise_schemas.reports import ReportFormat
+from scopewise_schemas.results import Result
+from scopewise_service.exams.records import RESULT, Study
+from scopewise_service.priority import lower_priority
+from scopewise_service.tasks import summarise
+from scopewise_service.tasks.base import LOCAL_SCHEME, ResultSummary
+
+DISCLAIMER = (
+    "Preliminary and machine-made. No clinician has verified this report. "
+    "It comes from research software, which is no medical device."
+)
+_WRITERS = {
+    ReportFormat.HTML: "documents:render_html",
+    ReportFormat.CSV: "documents:render_csv",
+    ReportFormat.FHIR: "fhir:render_fhir",
+    ReportFormat.DICOM: "dicom:render_dicom",
+}
+_Value = TypeVar("_Value")
+
+
+@dataclass(frozen=True)
+class ExamReport:
+    """Holds what every format is made from."""
+
+    exam_id: str
+    created_at: datetime
+    result: Result
+    study: Study | None = None
+    pictures: Mapping[str, bytes] = field(default_factory=dict)
+    """These are the PNG files of the summary's figures, by their URL."""
+    patient: str | None = None
+    """This is the id of a FHIR Patient."""
+
+    @cached_property
+    def summary(self) -> ResultSummary:
+        return summarise(self.result)
+
+    @property
+    def title(self) -> str:
+        return f"{self.result.task.capitalize()} report"
+
+    @property
+    def model_id(self) -> UUID:
+        return uuid5(LOCAL_SCHEME, self.result.model.sha256)
+
+    def id_of(self, part: str) -> UUID:
+        """Return an id that never changes, so that a receiver knows a report it already has."""
+        return uuid5(LOCAL_SCHEME, f"{self.exam_id}/{part}")
+
+
+def render(report: ExamReport, form: ReportFormat) -> bytes:
+    """Write a report. A format's module is imported on first use: highdicom takes a second."""
+    write: Callable[[ExamReport], bytes] = resolve_name(f"{__package__}.{_WRITERS[form]}")
+    return write(report)
+
+
+class ReportRenderer:
+    """Renders one report at a time, in a process of its own, from a result's stored JSON.
+
+    Parsing hours of steps, or loading highdicom's tables, holds the interpreter for up to seconds,
+    and would hold up every live stream. That process has no log, so it can't quote a patient.
+    """
+
+    def __init__(self) -> None:
+        self._turn = CapacityLimiter(1)
+
+    async def pictures_shown(self, result: bytes) -> list[str]:
+        return await self._run(partial(_pictures_shown, result))
+
+    async def render(self, form: ReportFormat, result: bytes, **fields: Any) -> bytes:
+        """Render a report. `fields` are the rest of an `ExamReport`."""
+        return await self._run(partial(_render, form, result, fields))
+
+    async def _run(self, work: Callable[[], _Value]) -> _Value:
+        return await to_process.run_sync(
+            _at_low_priority, work, cancellable=True, limiter=self._turn
+        )
+
+
+_lower_priority_once = cache(lower_priority)
+
+
+def _at_low_priority(work: Callable[[], _Value]) -> _Value:
+    _lower_priority_once()
+    return work()
+
+
+def _pictures_shown(result: bytes) -> list[str]:
+    return [figure.image.url for figure in summarise(RESULT.validate_json(result)).figures]
+
+
+def _render(form: ReportFormat, result: bytes, fields: dict[str, Any]) -> bytes:
+    return render(ExamReport(result=RESULT.validate_json(result), **fields), form)

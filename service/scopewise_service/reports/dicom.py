@@ -1,4 +1,4 @@
-"""A Comprehensive SR that follows TID 1500, Measurement Report."""
+"""Writes a DICOM Comprehensive SR that follows TID 1500, Measurement Report."""
 
 import io
 from importlib.metadata import version
@@ -12,25 +12,23 @@ from pydicom.datadict import dictionary_VR
 from pydicom.sr.codedict import codes as standard
 from pydicom.sr.coding import Code
 
-from scopewise_service.exams.study import Attributes
-from scopewise_service.reports import codes
-from scopewise_service.reports.codes import Concept
-from scopewise_service.reports.digests import Finding
-from scopewise_service.reports.report import DISCLAIMER, Report
+from scopewise_service.exams.records import Attributes
+from scopewise_service.reports import DISCLAIMER, ExamReport
+from scopewise_service.tasks.base import ANALYSES, CONCLUSION, CodedFinding, Concept
 
 _DESIGNATORS = {"local": "99SCOPEWISE", "SCT": "SCT"}
 _UNITS = {"1": standard.UCUM.NoUnits, "s": standard.UCUM.Second}
 _EVALUATIONS = Code("C0034375", "UMLS", "Qualitative Evaluations")
 _CONTAINS = sr.RelationshipTypeValues.CONTAINS
 _SERIES_NUMBER = 900
-"""After the pictures, in a viewer's list."""
+"""This puts the report after the pictures in a viewer's list."""
 _BLANK_UNLESS_KNOWN = (
     *("PatientName", "PatientID", "PatientBirthDate", "PatientSex"),
     *("StudyDate", "StudyTime", "StudyID", "AccessionNumber"),
 )
 
 
-def render(report: Report) -> bytes:
+def render_dicom(report: ExamReport) -> bytes:
     known = report.study.attributes if report.study else {}
     study_uid = known.get("StudyInstanceUID") or _uid(report.id_of("study"))
     sources = [_dataset(source) for source in report.study.instances] if report.study else []
@@ -72,9 +70,9 @@ def render(report: Report) -> bytes:
 
 
 def _blank_source(study_uid: str) -> Dataset:
-    """highdicom insists on a source, and refuses values that archives hold, such as the sex `U`.
+    """Make the source that highdicom insists on. The true patient and evidence go in afterwards.
 
-    So it gets this one, and the true patient, study and evidence are put in afterwards.
+    highdicom refuses values that archives hold, such as the sex `U`.
     """
     uids = dict.fromkeys(("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID"), study_uid)
     kind = {"SOPClassUID": uid.SecondaryCaptureImageStorage}
@@ -91,8 +89,8 @@ def _cite(document: Dataset, of_this_study: list[Dataset], of_others: list[Datas
             setattr(document, keyword, evidence)
 
 
-def _content(report: Report, sources: list[Dataset]) -> sr.ContentItem:
-    """highdicom's `MeasurementReport` has no row for text, and can't be without measurements."""
+def _content(report: ExamReport, sources: list[Dataset]) -> sr.ContentItem:
+    """Build the tree by hand: `MeasurementReport` has no row for text, and needs measurements."""
     result, model = report.result, report.result.model
     root = sr.ContainerContentItem(
         standard.DCM.ImagingMeasurementReport, is_content_continuous=False, template_id="1500"
@@ -102,7 +100,7 @@ def _content(report: Report, sources: list[Dataset]) -> sr.ContentItem:
     )
     procedure = sr.CodeContentItem(
         standard.DCM.ProcedureReported,
-        _code(codes.ANALYSES[result.task]),
+        _code(ANALYSES[result.task]),
         sr.RelationshipTypeValues.HAS_CONCEPT_MOD,
     )
     items = [
@@ -116,7 +114,7 @@ def _content(report: Report, sources: list[Dataset]) -> sr.ContentItem:
     if images := [_image(one) for one in sources if "Image Storage" in one.SOPClassUID.name]:
         group = _container(standard.DCM.ImageLibraryGroup, images)
         items.append(_container(standard.DCM.ImageLibrary, [group]))
-    if groups := [_group(report, finding) for finding in report.digest.findings]:
+    if groups := [_group(report, finding) for finding in report.summary.findings]:
         items.append(_container(standard.DCM.ImagingMeasurements, [*_algorithm(report), *groups]))
     comments = [
         DISCLAIMER,
@@ -126,7 +124,7 @@ def _content(report: Report, sources: list[Dataset]) -> sr.ContentItem:
         f"Exam: {report.exam_id}",
     ]
     texts = [
-        _text(_code(codes.CONCLUSION), report.digest.conclusion),
+        _text(_code(CONCLUSION), report.summary.conclusion),
         *(_text(standard.DCM.Comment, comment) for comment in comments),
     ]
     items.append(_container(_EVALUATIONS, [*_algorithm(report), *texts]))
@@ -134,7 +132,7 @@ def _content(report: Report, sources: list[Dataset]) -> sr.ContentItem:
     return root
 
 
-def _algorithm(report: Report) -> sr.AlgorithmIdentification:
+def _algorithm(report: ExamReport) -> sr.AlgorithmIdentification:
     model = report.result.model
     parameters = [f"sha256={model.sha256}", f"seed={report.result.seed}"]
     if model.threshold is not None:
@@ -142,8 +140,8 @@ def _algorithm(report: Report) -> sr.AlgorithmIdentification:
     return sr.AlgorithmIdentification(model.name, model.version, parameters)
 
 
-def _group(report: Report, finding: Finding) -> sr.ContentItem:
-    """TID 1501, whose numbers come before its texts."""
+def _group(report: ExamReport, finding: CodedFinding) -> sr.ContentItem:
+    """Build a TID 1501 group, whose numbers come before its texts."""
     values = finding.values.items()
     side = _code(finding.side) if finding.side else None
     (group,) = sr.MeasurementsAndQualitativeEvaluations(
@@ -187,12 +185,12 @@ def _code(concept: Concept) -> Code:
 
 
 def _uid(uuid: UUID) -> str:
-    """PS3.5 B.2 derives a UID from a UUID, with no registered root."""
+    """Derive a UID from a UUID as PS3.5 B.2 does, with no registered root."""
     return f"2.25.{uuid.int}"
 
 
 def _dataset(attributes: Attributes) -> Dataset:
-    """Values stay as the source has them, valid or not, since an archive matches on them."""
+    """Keep the values as the source has them, valid or not, since an archive matches on them."""
     dataset = Dataset()
     for keyword, value in attributes.items():
         vr = dictionary_VR(keyword)

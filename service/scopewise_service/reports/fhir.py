@@ -1,17 +1,22 @@
-"""A FHIR R4 transaction: a DiagnosticReport, its Observations, and the model as a Device."""
+"""Writes a FHIR R4 transaction: a DiagnosticReport, its Observations and the model's Device."""
 
 import json
 from typing import Any
 from uuid import UUID
 
-from scopewise_service.reports import codes
-from scopewise_service.reports.codes import Concept
-from scopewise_service.reports.digests import Finding
-from scopewise_service.reports.report import DISCLAIMER, Report
+from scopewise_service.reports import DISCLAIMER, ExamReport
+from scopewise_service.tasks.base import (
+    ANALYSES,
+    CONCLUSION,
+    LATERALITY,
+    LOCAL_SCHEME,
+    CodedFinding,
+    Concept,
+)
 
 Json = dict[str, Any]
 
-_SYSTEMS = {"local": codes.LOCAL_SCHEME.urn, "SCT": "http://snomed.info/sct"}
+_SYSTEMS = {"local": LOCAL_SCHEME.urn, "SCT": "http://snomed.info/sct"}
 _URI = "urn:ietf:rfc:3986"
 _MACHINE_MADE = {
     "system": "http://terminology.hl7.org/CodeSystem/v3-ObservationValue",
@@ -20,11 +25,11 @@ _MACHINE_MADE = {
 }
 
 
-def render(report: Report) -> bytes:
-    conclusion = Finding("Conclusion", {codes.CONCLUSION: report.digest.conclusion})
+def render_fhir(report: ExamReport) -> bytes:
+    conclusion = CodedFinding("Conclusion", {CONCLUSION: report.summary.conclusion})
     observations = {
         report.id_of(finding.label): _observation(report, finding)
-        for finding in (conclusion, *report.digest.findings)
+        for finding in (conclusion, *report.summary.findings)
     }
     resources = {
         report.id_of("report"): _diagnostic_report(report, list(observations)),
@@ -40,7 +45,7 @@ def render(report: Report) -> bytes:
 
 
 def _entry(uuid: UUID, resource: Json) -> Json:
-    """A conditional create, so that sending the bundle twice doubles nothing."""
+    """Wrap a resource in a conditional create, so that sending it twice doubles nothing."""
     return {
         "fullUrl": uuid.urn,
         "resource": resource | {"identifier": [{"system": _URI, "value": uuid.urn}]},
@@ -52,16 +57,16 @@ def _entry(uuid: UUID, resource: Json) -> Json:
     }
 
 
-def _diagnostic_report(report: Report, observations: list[UUID]) -> Json:
+def _diagnostic_report(report: ExamReport, observations: list[UUID]) -> Json:
     result = report.result
     lines = [
-        report.digest.conclusion,
-        *(f"Not assessed: {gap}" for gap in report.digest.gaps),
+        report.summary.conclusion,
+        *(f"Not assessed: {gap}" for gap in report.summary.gaps),
         *(f"Warning: {warning.message}" for warning in result.warnings),
         f"Model: {result.model.name} {result.model.version}. Exam: {report.exam_id}.",
         DISCLAIMER,
     ]
-    resource = _event("DiagnosticReport", report, codes.ANALYSES[result.task]) | {
+    resource = _event("DiagnosticReport", report, ANALYSES[result.task]) | {
         "result": [{"reference": uuid.urn} for uuid in observations],
         "conclusion": "\n".join(lines),
     }
@@ -71,11 +76,11 @@ def _diagnostic_report(report: Report, observations: list[UUID]) -> Json:
     return resource
 
 
-def _observation(report: Report, finding: Finding) -> Json:
+def _observation(report: ExamReport, finding: CodedFinding) -> Json:
     (concept, value), *details = finding.values.items()
     components = [{"code": _coded(name), **_value(name, detail)} for name, detail in details]
     if finding.side:
-        side = {"code": _coded(codes.LATERALITY), "valueCodeableConcept": _coded(finding.side)}
+        side = {"code": _coded(LATERALITY), "valueCodeableConcept": _coded(finding.side)}
         components.append(side)
     resource = _event("Observation", report, concept) | _value(concept, value)
     resource["device"] = {"reference": report.model_id.urn, "display": report.result.model.name}
@@ -89,7 +94,7 @@ def _observation(report: Report, finding: Finding) -> Json:
     return resource
 
 
-def _device(report: Report) -> Json:
+def _device(report: ExamReport) -> Json:
     model = report.result.model
     return {
         "resourceType": "Device",
@@ -106,8 +111,8 @@ def _device(report: Report) -> Json:
     }
 
 
-def _event(kind: str, report: Report, concept: Concept) -> Json:
-    """It has no `effective` time, since an upload doesn't say when the patient was examined."""
+def _event(kind: str, report: ExamReport, concept: Concept) -> Json:
+    """Build the shared fields. There is no `effective`: an upload doesn't say when it was made."""
     return {
         "resourceType": kind,
         "meta": {"security": [_MACHINE_MADE]},
@@ -118,7 +123,7 @@ def _event(kind: str, report: Report, concept: Concept) -> Json:
 
 
 def _coded(concept: Concept) -> Json:
-    """The meaning is no `display`, which would have to be the code system's own term."""
+    """Code a concept without `display`, which would have to be the code system's own term."""
     coding = {"system": _SYSTEMS[concept.scheme], "code": concept.code}
     return {"coding": [coding], "text": concept.meaning}
 

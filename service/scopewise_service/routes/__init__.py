@@ -1,1 +1,1 @@
-"""The routes, one router a topic."""
+"""Defines the routes, with one router for each topic."""

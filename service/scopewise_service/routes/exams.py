@@ -1,24 +1,33 @@
-"""Upload, read, list, run again and erase exams."""
+"""Uploads, reads, lists, reruns and erases exams, and serves their pictures and reports."""
 
 import asyncio
 import time
 from functools import partial
 from itertools import islice
-from typing import Annotated, Any
+from pathlib import PurePosixPath
+from typing import Annotated
 
 from fastapi import APIRouter, Header, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
-from scopewise_schemas.base import Task
+from scopewise_schemas.errors import InputError
 from scopewise_schemas.exams import Exam, ExamPage, Previews, Rerun, Status
-from scopewise_schemas.options import Options
-from scopewise_service.access import DOCUMENTED_KEY, Owner
-from scopewise_service.errors import NotFoundError
-from scopewise_service.exams.records import Outcome, Record
+from scopewise_schemas.reports import ReportFormat
+from scopewise_schemas.results import Notice
+from scopewise_service.auth import DOCUMENTED_KEY, Owner
+from scopewise_service.errors import (
+    ConflictError,
+    NotFoundError,
+    Responses,
+    binary,
+    component,
+    documented,
+)
+from scopewise_service.exams.records import ExamOutcome, ExamRecord
 from scopewise_service.exams.store import EXAMS_PATH, NO_EXAM, ExamStore
+from scopewise_service.exams.uploads import UploadForm
 from scopewise_service.ids import Ref
-from scopewise_service.problems import documented
-from scopewise_service.state import CurrentService, Service
+from scopewise_service.lifecycle import CurrentService, Service
 
 router = APIRouter(prefix=EXAMS_PATH, tags=["exams"], dependencies=[DOCUMENTED_KEY])
 
@@ -32,39 +41,18 @@ _REFUSALS = documented(
         507: "The disk is full.",
     }
 )
-# The route reads its body itself, so FastAPI can't derive the form from its signature.
-_FORM = {
-    "type": "object",
-    "required": ["task", "file"],
-    "properties": {
-        "task": {"type": "string", "enum": list(Task)},
-        "model": {
-            "type": "string",
-            "default": "",
-            "description": "A name from `/v1/models`. The default is the task's starter.",
-        },
-        "options": {
-            "type": "string",
-            "default": "{}",
-            "description": f"A JSON object with any of: {', '.join(Options.model_fields)}.",
-        },
-        "file": {
-            "type": "array",
-            "items": {"type": "string", "format": "binary"},
-            "description": "One video, or several stills.",
-        },
-    },
-}
+_FORM = {"required": True, "content": {"multipart/form-data": {"schema": component(UploadForm)}}}
+"""The route reads its body itself, so FastAPI can't derive the form from its signature."""
+_MAX_WARNINGS, _MAX_NAME_LENGTH = 10, 40
 _QUEUED = "The exam is queued or running. `Location` is where to read it."
-_ENDED: dict[int | str, dict[str, Any]] = {
-    200: {"model": Exam, "description": "It ended within `wait`."}
-}
+_ENDED: Responses = {200: {"model": Exam, "description": "It ended within `wait`."}}
 _Wait = Annotated[
     float, Query(ge=0, allow_inf_nan=False, description="Seconds to wait for the result.")
 ]
 _Once = Annotated[
     str | None, Header(max_length=255, description="Makes the request safe to repeat.")
 ]
+_FHIR_ID = r"^[A-Za-z0-9.-]{1,64}$"
 
 
 @router.post(
@@ -73,9 +61,7 @@ _Once = Annotated[
     response_model=Exam,
     response_description=_QUEUED,
     responses=_ENDED | _REFUSALS,
-    openapi_extra={
-        "requestBody": {"required": True, "content": {"multipart/form-data": {"schema": _FORM}}}
-    },
+    openapi_extra={"requestBody": _FORM},
 )
 async def create_exam(
     request: Request,
@@ -108,7 +94,7 @@ async def rerun_exam(
 ) -> Response:
     """Analyse an exam's recording again, as a new exam. The earlier one stays as it is."""
     service.refuse_if_stopping()
-    ref = await service.intake.admit_again(Ref(exam_id, owner), rerun, idempotency_key)
+    ref = await service.intake.admit_rerun(Ref(exam_id, owner), rerun, idempotency_key)
     return await _start(ref, wait, request, service)
 
 
@@ -120,17 +106,28 @@ def list_exams(
     limit: Annotated[int, Query(ge=1, le=1000)] = 50,
     before: Annotated[str | None, Query(description="Only exams older than this id.")] = None,
 ) -> ExamPage:
-    """The newest first, without their results."""
+    """List the exams, the newest first and without their results."""
     found = list(islice(service.store.records(owner, before), limit + 1))
     exams = [_exam(ref, record, service.store)[0] for ref, record in found[:limit]]
     following = f"{router.prefix}?limit={limit}&before={exams[-1].id}" if found[limit:] else None
-    service.audit.note("list", request, Ref("", owner))
-    return ExamPage(exams=exams, next=following)
+    service.audit.record("list", request, Ref("", owner))
+    warnings = _name_unknown_parameters(request, "limit", "before")
+    return ExamPage(exams=exams, next=following, warnings=warnings)
+
+
+def _name_unknown_parameters(request: Request, *known: str) -> list[Notice]:
+    """Warn that a mistyped filter has filtered nothing. Its value is never echoed."""
+    unknown = [name[:_MAX_NAME_LENGTH] for name in request.query_params if name not in known]
+    advice = f"was ignored. The parameters are {', '.join(known)}."
+    return [
+        Notice(code="unknown_parameter", message=f"The unknown parameter {name!r} {advice}")
+        for name in unknown[:_MAX_WARNINGS]
+    ]
 
 
 @router.get("/{exam_id}", response_model=Exam, responses=_NOT_FOUND)
 def read_exam(exam_id: str, request: Request, service: CurrentService, owner: Owner) -> Response:
-    """Its status and progress, and its result once it is done."""
+    """Return an exam's status and progress, and its result once it is done."""
     return _read(Ref(exam_id, owner), request, service)[1]
 
 
@@ -140,47 +137,47 @@ def delete_exam(exam_id: str, request: Request, service: CurrentService, owner: 
     ref = Ref(exam_id, owner)
     if not (service.streams.exists(ref) or service.store.exists(ref)):
         raise NotFoundError(NO_EXAM)
-    # First, since an erasure that breaks off is finished later.
-    service.audit.note("erase", request, ref)
-    service.eraser.erase(ref)
+    # The entry comes first, since an erasure that breaks off is finished later.
+    service.audit.record("erase", request, ref)
+    service.sweeper.erase(ref)
 
 
 @router.get(
     "/{exam_id}/images/{name}",
     response_class=Response,
-    responses={200: {"content": {"image/png": {}}}, **documented({404: "No such picture."})},
+    responses=binary("image/png") | documented({404: "No such picture."}),
 )
 def read_image(
     exam_id: str, name: str, request: Request, service: CurrentService, owner: Owner
 ) -> Response:
-    """One of the pictures that the result lists under `images`."""
+    """Return one of the pictures that the result lists under `images`."""
     png = service.store.picture(Ref(exam_id, owner), name)
-    service.audit.note("read_image", request, Ref(exam_id, owner))
+    service.audit.record("read_image", request, Ref(exam_id, owner))
     return Response(png, media_type="image/png")
 
 
 @router.get("/{exam_id}/previews", responses=_NOT_FOUND)
 def list_previews(exam_id: str, service: CurrentService, owner: Owner) -> Previews:
-    """The times of the small copies of the frames that the model saw, once the exam is done."""
+    """List the times of the previews of the frames that the model saw, once the exam is done."""
     return Previews(times_s=service.store.preview_times(Ref(exam_id, owner)))
 
 
 @router.get(
     "/{exam_id}/previews/{number}",
     response_class=Response,
-    responses={200: {"content": {"image/jpeg": {}}}, **documented({404: "No such preview."})},
+    responses=binary("image/jpeg") | documented({404: "No such preview."}),
 )
 def read_preview(
     exam_id: str, number: int, request: Request, service: CurrentService, owner: Owner
 ) -> Response:
-    """One upright, cropped frame. They are numbered from 0."""
+    """Return one upright, cropped frame. They are numbered from 0."""
     jpeg = service.store.preview(Ref(exam_id, owner), number)
-    service.audit.note("read_image", request, Ref(exam_id, owner))
+    service.audit.record("read_image", request, Ref(exam_id, owner))
     return Response(jpeg, media_type="image/jpeg")
 
 
 async def _start(ref: Ref, wait_s: float, request: Request, service: Service) -> Response:
-    service.audit.note("create", request, ref)
+    service.audit.record("create", request, ref)
     await service.queue.offer([ref])
     await _await_end(ref, wait_s, request, service)
     exam, response = await run_in_threadpool(_read, ref, request, service)
@@ -190,7 +187,7 @@ async def _start(ref: Ref, wait_s: float, request: Request, service: Service) ->
 
 
 async def _await_end(ref: Ref, wait_s: float, request: Request, service: Service) -> None:
-    """The longer it has waited, the less often it looks."""
+    """Poll until the exam ends, less often the longer it has waited."""
     store, started_at = service.store, time.monotonic()
     while (waited_s := time.monotonic() - started_at) < wait_s:
         if service.drained or await request.is_disconnected():
@@ -204,12 +201,12 @@ def _read(ref: Ref, request: Request, service: Service) -> tuple[Exam, Response]
     exam, outcome = _exam(ref, service.store.record(ref), service.store)
     result = service.store.result(ref, outcome) if outcome and outcome.answer else b"null"
     if outcome:
-        service.audit.note("read", request, ref)
+        service.audit.record("read", request, ref)
     rest = exam.model_dump_json(exclude={"result"}).encode().removesuffix(b"}")
     return exam, Response(b'%b,"result":%b}' % (rest, result), media_type="application/json")
 
 
-def _exam(ref: Ref, record: Record, store: ExamStore) -> tuple[Exam, Outcome | None]:
+def _exam(ref: Ref, record: ExamRecord, store: ExamStore) -> tuple[Exam, ExamOutcome | None]:
     exam = partial(
         Exam,
         id=ref.id,
@@ -228,3 +225,56 @@ def _exam(ref: Ref, record: Record, store: ExamStore) -> tuple[Exam, Outcome | N
         verdict = review.verdict if review else None
         return exam(status=Status.DONE, progress=1, verdict=verdict), outcome
     return exam(status=Status.FAILED, progress=0, error=outcome.error), outcome
+
+
+@router.get(
+    "/{exam_id}/report",
+    response_class=Response,
+    responses=binary(*(form.media_type for form in ReportFormat))
+    | documented({404: "No such exam.", 409: "The exam has failed, or has not ended."}),
+)
+async def read_report(
+    exam_id: str,
+    request: Request,
+    service: CurrentService,
+    owner: Owner,
+    form: Annotated[ReportFormat, Query(alias="format")] = ReportFormat.HTML,
+    patient: Annotated[
+        str | None, Query(pattern=_FHIR_ID, description="For `fhir`: the id of its Patient.")
+    ] = None,
+) -> Response:
+    """Return the model's answer as a printable page, CSV, a FHIR R4 bundle or a DICOM SR."""
+    if patient and form is not ReportFormat.FHIR:
+        raise InputError("Only the format `fhir` takes a `patient`.")
+    ref, is_page = Ref(exam_id, owner), form is ReportFormat.HTML
+    record, result = await run_in_threadpool(_answered, ref, service.store)
+    pictures = {
+        url: await run_in_threadpool(service.store.picture, ref, PurePosixPath(url).name)
+        for url in (await service.reports.pictures_shown(result) if is_page else ())
+    }
+    content = await service.reports.render(
+        form,
+        result,
+        exam_id=ref.id,
+        created_at=record.created_at,
+        study=record.study,
+        pictures=pictures,
+        patient=patient,
+    )
+    service.audit.record("read_report", request, ref)
+    name = f"{record.task}-{ref.id}{form.suffix}"
+    headers = {
+        "Content-Disposition": f'{"inline" if is_page else "attachment"}; filename="{name}"',
+        "Cache-Control": "no-store",
+        "X-Content-Type-Options": "nosniff",
+    }
+    return Response(content, media_type=form.media_type, headers=headers)
+
+
+def _answered(ref: Ref, store: ExamStore) -> tuple[ExamRecord, bytes]:
+    record = store.record(ref)
+    if not (outcome := store.outcome(ref, record)):
+        raise ConflictError("The exam has not ended. Ask for its report once it is done.")
+    if not outcome.answer:
+        raise ConflictError(f"The exam has failed, so it has no report. {outcome.error}")
+    return record, store.result(ref, outcome)

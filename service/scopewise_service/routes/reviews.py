@@ -1,4 +1,4 @@
-"""Review results, and take the reviewed exams away as datasets."""
+"""Takes reviews of results, and exports the reviewed exams as datasets."""
 
 from datetime import UTC, datetime
 from functools import partial
@@ -9,16 +9,14 @@ from fastapi.responses import StreamingResponse
 
 from scopewise_schemas.base import Task
 from scopewise_schemas.reviews import DatasetSummary, NewReview, Review, ReviewList
-from scopewise_service.access import DOCUMENTED_KEY, Owner
-from scopewise_service.errors import ConflictError
+from scopewise_service.auth import DOCUMENTED_KEY, Owner
+from scopewise_service.errors import ConflictError, binary, documented
 from scopewise_service.exams.records import ReviewRecord
 from scopewise_service.exams.store import EXAMS_PATH
 from scopewise_service.ids import Ref
-from scopewise_service.problems import documented
-from scopewise_service.reviews.archive import zipped
-from scopewise_service.reviews.findings import findings_of
-from scopewise_service.reviews.selection import select
-from scopewise_service.state import CurrentService
+from scopewise_service.lifecycle import CurrentService
+from scopewise_service.reviews import findings_of
+from scopewise_service.reviews.datasets import select, zipped
 
 router = APIRouter(tags=["reviews"], dependencies=[DOCUMENTED_KEY])
 
@@ -47,7 +45,7 @@ def create_review(
         by_phantom_model=any(notice.code == "phantom_model" for notice in result.warnings),
     )
     service.store.add_review(ref, record)
-    service.audit.note("review", request, ref)
+    service.audit.record("review", request, ref)
     return record
 
 
@@ -55,10 +53,10 @@ def create_review(
 def list_reviews(
     exam_id: str, request: Request, service: CurrentService, owner: Owner
 ) -> ReviewList:
-    """The newest first. That one counts."""
+    """List an exam's reviews. The newest comes first, and is the one that counts."""
     ref = Ref(exam_id, owner)
     service.store.record(ref)
-    service.audit.note("read", request, ref)
+    service.audit.record("read", request, ref)
     return ReviewList(reviews=list(service.store.reviews(ref)))
 
 
@@ -66,25 +64,25 @@ def list_reviews(
 def describe_dataset(
     task: Task, service: CurrentService, owner: Owner, phantoms: _Phantoms = False
 ) -> DatasetSummary:
-    """How many reviewed exams the task's dataset holds, and why others are left out."""
+    """Say how many reviewed exams the task's dataset holds, and why others are left out."""
     return select(service.store, owner, task, phantoms=phantoms).summary
 
 
 @router.get(
     "/v1/datasets/{task}/archive",
     response_class=StreamingResponse,
-    responses={200: {"content": {"application/zip": {}}}, **documented({409: "It is empty."})},
+    responses=binary("application/zip") | documented({409: "It is empty."}),
 )
 def export_dataset(
     task: Task, request: Request, service: CurrentService, owner: Owner, phantoms: _Phantoms = False
 ) -> StreamingResponse:
-    """The recordings and their labels. Unpacked, it is a folder that `scopewise train` reads."""
+    """Return the recordings and their labels. Unpacked, `scopewise train` reads them."""
     selection = select(service.store, owner, task, phantoms=phantoms)
-    if not selection.cases:
+    if not selection.exams:
         counts = (f" Left out ({why}): {count}." for why, count in selection.left_out.items())
         raise ConflictError(f"There is no reviewed {task} exam to export.{''.join(counts)}")
     return StreamingResponse(
-        zipped(selection, service.store, partial(service.audit.note, "export", request)),
+        zipped(selection, service.store, partial(service.audit.record, "export", request)),
         media_type="application/zip",
         headers={"Content-Disposition": f'attachment; filename="{task}-reviewed.zip"'},
     )

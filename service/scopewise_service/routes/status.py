@@ -1,4 +1,4 @@
-"""What the server has, and whether it is well."""
+"""Says what the server has, and whether it is well."""
 
 from typing import Literal
 
@@ -9,10 +9,9 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from scopewise_media.limits import MAX_STILLS
 from scopewise_schemas.base import Schema
 from scopewise_schemas.exams import Limits, ModelList
-from scopewise_service.access import DOCUMENTED_KEY
-from scopewise_service.errors import BusyError
-from scopewise_service.problems import documented
-from scopewise_service.state import CurrentService
+from scopewise_service.auth import DOCUMENTED_KEY
+from scopewise_service.errors import BusyError, documented
+from scopewise_service.lifecycle import CurrentService
 
 router = APIRouter(tags=["status"])
 
@@ -24,18 +23,18 @@ class Alive(Schema):
 class Readiness(Schema):
     status: Literal["ready"] = "ready"
     providers: list[str]
-    """The ONNX Runtime providers that the models run on."""
+    """The models run on these ONNX Runtime providers."""
 
 
 @router.get("/v1/models", dependencies=[DOCUMENTED_KEY], responses=documented({}))
 def list_models(service: CurrentService) -> ModelList:
-    """Each model's task, training data and intended use."""
-    return ModelList(models=service.library.models())
+    """List each model's task, training data and intended use."""
+    return ModelList(models=service.models.models())
 
 
 @router.get("/v1/limits", dependencies=[DOCUMENTED_KEY], responses=documented({}))
 async def read_limits(service: CurrentService) -> Limits:
-    """What this server takes, and how long it keeps it. A browser can't be refused mid-upload."""
+    """Say what this server takes, and for how long. A browser can't be refused mid-upload."""
     settings = service.settings
     return Limits(
         max_upload_bytes=settings.max_upload_bytes,
@@ -47,20 +46,20 @@ async def read_limits(service: CurrentService) -> Limits:
 
 @router.get("/healthz")
 async def check_alive() -> Alive:
-    """Answers as long as the process does, during warm-up too."""
+    """Answer as long as the process does, during warm-up too."""
     return Alive()
 
 
 @router.get("/readyz", responses=documented({503: "Warming up, stopping, or cut off."}))
 async def check_ready(service: CurrentService) -> Readiness:
-    """Answers 200 once every model has been loaded and run, while storage and Redis answer."""
+    """Answer 200 once every model has been loaded and run, while storage and Redis answer."""
     if reason := service.why_not_ready:
         raise BusyError(reason)
-    return Readiness(providers=[service.library.provider])
+    return Readiness(providers=[service.models.provider])
 
 
 @router.get("/metrics", response_class=PlainTextResponse, responses=documented({}))
 def read_metrics(service: CurrentService) -> PlainTextResponse:
-    """This process's metrics, for Prometheus."""
+    """Return this process's metrics, for Prometheus."""
     text = generate_latest(service.metrics.registry)
     return PlainTextResponse(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)

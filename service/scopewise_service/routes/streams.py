@@ -1,21 +1,48 @@
-"""The WebSocket, and how its failures reach the client."""
+"""Serves the WebSocket: reads frames ahead, answers them in order, and explains failures."""
 
+import asyncio
 import logging
+import time
+from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
+from typing import TypeVar
 
+import anyio
 from fastapi import APIRouter, WebSocket, WebSocketDisconnect, status
 from fastapi.websockets import WebSocketState
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
+from scopewise_inference.runtime.profiling import Profile
 from scopewise_schemas.errors import InputError, explain
-from scopewise_schemas.streams import StreamError, StreamQuery
-from scopewise_service.access import Owner
-from scopewise_service.errors import BusyError, storage_trouble
-from scopewise_service.live.connection import Connection
-from scopewise_service.state import CurrentService
+from scopewise_schemas.streams import (
+    ClientMessage,
+    End,
+    FrameReply,
+    Saved,
+    ServerMessage,
+    StreamError,
+    StreamQuery,
+    Summary,
+)
+from scopewise_service.auth import Owner
+from scopewise_service.errors import BusyError, explain_storage_error
+from scopewise_service.ids import Ref, new_id
+from scopewise_service.lifecycle import CurrentService, Service
+from scopewise_service.live.stream import LiveFrame, Stream
 
 logger = logging.getLogger(__name__)
 router = APIRouter()
+
+_MAX_BYTES = 16 * 2**20
+_BYTES_PER_MESSAGE = 1024
+"""This is charged on top of a frame's size, so that tiny messages can't pile up without bound."""
+_BEHIND_AFTER_S = 0.1
+"""The server is behind when a frame has waited this long and a newer one has come."""
+_CHECK_HELD_EVERY_S = 0.25
+_CLIENT_MESSAGE: TypeAdapter[ClientMessage] = TypeAdapter(ClientMessage)
+_Value = TypeVar("_Value")
+ReceivedMessage = LiveFrame | StreamError | End
 
 
 @router.websocket("/v1/streams")
@@ -25,7 +52,7 @@ async def stream_frames(socket: WebSocket, service: CurrentService, owner: Owner
     connection = Connection(socket, service)
     with suppress(WebSocketDisconnect):
         try:
-            await connection.converse(owner, _parse_query(socket))
+            await connection.serve(owner, _parse_query(socket))
             return
         except BusyError as error:
             detail, code = str(error), status.WS_1013_TRY_AGAIN_LATER
@@ -33,7 +60,7 @@ async def stream_frames(socket: WebSocket, service: CurrentService, owner: Owner
             detail, code = str(error), status.WS_1008_POLICY_VIOLATION
         except OSError as error:
             logger.exception("A stream can't be saved")
-            detail, code = storage_trouble(error), status.WS_1013_TRY_AGAIN_LATER
+            detail, code = explain_storage_error(error), status.WS_1013_TRY_AGAIN_LATER
         service.metrics.streams_closed.labels(code).inc()
         if socket.application_state is WebSocketState.CONNECTED:
             await connection.send(StreamError(detail=detail))
@@ -45,3 +72,132 @@ def _parse_query(socket: WebSocket) -> StreamQuery:
         return StreamQuery.model_validate(dict(socket.query_params))
     except ValidationError as error:
         raise InputError(f"The query is not valid: {explain(error)}") from None
+
+
+class ReceiveQueue:
+    """Holds unanswered messages, up to a size in bytes. While it is full the socket is not read."""
+
+    def __init__(self) -> None:
+        self.frames_waiting = 0
+        self._messages: deque[ReceivedMessage] = deque()
+        self._bytes = 0
+        self._changed = asyncio.Condition()
+
+    async def put(self, message: ReceivedMessage) -> None:
+        async with self._changed:
+            self._messages.append(message)
+            self._count(message, +1)
+            await self._changed.wait_for(lambda: self._bytes < _MAX_BYTES)
+
+    async def get(self) -> ReceivedMessage:
+        async with self._changed:
+            await self._changed.wait_for(lambda: self._messages)
+            message = self._messages.popleft()
+            self._count(message, -1)
+            return message
+
+    def _count(self, message: ReceivedMessage, sign: int) -> None:
+        self._bytes += sign * _BYTES_PER_MESSAGE
+        if isinstance(message, LiveFrame):
+            self._bytes += sign * len(message.file)
+            self.frames_waiting += sign
+        self._changed.notify_all()
+
+
+class Connection:
+    """Serves one stream over one WebSocket. One task reads ahead while another answers in order."""
+
+    def __init__(self, socket: WebSocket, service: Service) -> None:
+        self._socket, self._service = socket, service
+        self._received = ReceiveQueue()
+        # It has threads of its own, so that a frame never waits behind uploads for one.
+        self._threads = anyio.CapacityLimiter(2)
+
+    async def serve(self, owner: str, query: StreamQuery) -> None:
+        streams, ref = self._service.streams, Ref(query.stream_id or new_id(), owner)
+        self._service.refuse_if_stopping()
+        with streams.slot(ref):
+            opener = streams.resume if query.stream_id else streams.start
+            stream = await self._in_thread(lambda: opener(ref, query))
+            self._service.audit.record("resume" if query.stream_id else "stream", self._socket, ref)
+            await self.send(stream.ready_message())
+            await self._answer_until_end(stream, query.report_saved)
+            summary: Summary = await self._in_thread(lambda: streams.end(stream))
+        await self.send(summary)
+        await self.close(1000)
+
+    async def send(self, message: ServerMessage) -> None:
+        """Send a message, and wait while the client doesn't read, so that nothing piles up."""
+        with anyio.move_on_after(self._service.settings.idle_s):
+            return await self._socket.send_text(message.model_dump_json())
+        raise WebSocketDisconnect
+
+    async def close(self, code: int) -> None:
+        with anyio.move_on_after(self._service.settings.idle_s):
+            await self._socket.close(code)
+
+    async def _answer_until_end(self, stream: Stream, report_saved: bool) -> None:
+        try:
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(self._read)
+                tasks.start_soon(self._watch, stream)
+                await self._answer(stream, report_saved)
+                tasks.cancel_scope.cancel()
+        except ExceptionGroup as failures:
+            raise failures.exceptions[0] from None
+
+    async def _read(self) -> None:
+        stated_time_s = None
+        while (received := await self._socket.receive())["type"] == "websocket.receive":
+            time_s, stated_time_s = stated_time_s, None
+            if (file := received.get("bytes")) is not None:
+                await self._received.put(LiveFrame(file, time_s, time.monotonic()))
+                continue
+            try:
+                message = _CLIENT_MESSAGE.validate_json(received["text"])
+            except ValidationError as error:
+                detail = f"The text is not valid: {explain(error)[:200]}"
+                await self._received.put(StreamError(detail=detail))
+                continue
+            if isinstance(message, End):
+                return await self._received.put(message)
+            stated_time_s = message.time_s
+        raise WebSocketDisconnect
+
+    async def _watch(self, stream: Stream) -> None:
+        while True:
+            await anyio.sleep(_CHECK_HELD_EVERY_S)
+            with suppress(OSError):  # Saving will tell, if storage stays away.
+                await self._in_thread(stream.journal.check_held)
+
+    async def _answer(self, stream: Stream, report_saved: bool) -> None:
+        settings = self._service.settings
+        while True:
+            with anyio.move_on_after(settings.idle_s) as waiting:
+                message = await self._received.get()
+            if waiting.cancelled_caught:
+                raise BusyError(
+                    f"Nothing came for {settings.idle_s:g} s. Resume when there is more."
+                )
+            if isinstance(message, End):
+                return
+            await self.send(
+                await self._reply(stream, message) if isinstance(message, LiveFrame) else message
+            )
+            if stream.journal.seconds_since_snapshot >= settings.snapshot_every_s:
+                next_seq = await self._in_thread(stream.journal.snapshot)
+                if report_saved:
+                    await self.send(Saved(next_seq=next_seq))
+
+    async def _reply(self, stream: Stream, frame: LiveFrame) -> FrameReply:
+        waited_s = time.monotonic() - frame.arrived_at
+        behind = self._received.frames_waiting > 0 and waited_s > _BEHIND_AFTER_S
+        profile = Profile()
+        profile.seconds["queue"] = waited_s
+        with self._service.priority.live(), profile.watching():
+            reply = await self._in_thread(lambda: stream.answer(frame, behind=behind))
+        self._service.metrics.frame_answered(reply, profile, frame.arrived_at)
+        return reply
+
+    async def _in_thread(self, work: Callable[[], _Value]) -> _Value:
+        return await anyio.to_thread.run_sync(work, limiter=self._threads)

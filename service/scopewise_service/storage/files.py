@@ -1,17 +1,22 @@
-"""The few operations that a folder and a bucket both make atomic."""
+"""Defines the few operations that a folder and a bucket both make atomic, and a folder's."""
 
+import os
+import shutil
 from abc import ABC, abstractmethod
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
 from pydantic import BaseModel
 
+from scopewise_service.storage.scratch import Scratch
+
 Stored = TypeVar("Stored", bound=BaseModel)
 
 
 class Files(ABC):
-    """Keys are paths with slashes. Every method blocks, and fails with an `OSError`.
+    """Stores files under keys with slashes. Every method blocks, and fails with an `OSError`.
 
     A file appears whole or not at all, and would outlast a power cut once the call returns.
     """
@@ -27,13 +32,13 @@ class Files(ABC):
 
     @abstractmethod
     def names(self, folder: str) -> list[str]:
-        """What lies directly in a folder, sorted. A missing folder is an empty one."""
+        """List what lies directly in a folder, sorted. A missing folder is an empty one."""
 
     @abstractmethod
     def write(self, key: str, content: bytes = b"") -> None: ...
 
-    def jot(self, key: str, content: bytes) -> None:
-        """A faster write, which outlasts the process but may be garbled by a power cut."""
+    def write_unsynced(self, key: str, content: bytes) -> None:
+        """Write faster, so that the file outlasts the process but a power cut may garble it."""
         self.write(key, content)
 
     @abstractmethod
@@ -41,16 +46,16 @@ class Files(ABC):
         """Write unless the file exists. Of many callers at once, one gets True."""
 
     @abstractmethod
-    def adopt(self, folder: str, draft: Path) -> None:
+    def move_in(self, folder: str, draft: Path) -> None:
         """Take over the files of a scratch folder, under a key that nobody has used."""
 
     @abstractmethod
-    def borrow(self, folder: str) -> AbstractContextManager[Path]:
-        """A local folder with those files, for reading."""
+    def local_folder(self, folder: str) -> AbstractContextManager[Path]:
+        """Provide a local folder with those files, for reading."""
 
     @abstractmethod
     def remove(self, key: str) -> None:
-        """A missing file is no error."""
+        """Remove a file. A missing one is no error."""
 
     @abstractmethod
     def remove_folder(self, folder: str) -> None: ...
@@ -64,3 +69,106 @@ class Files(ABC):
 
 def dump(value: BaseModel) -> bytes:
     return value.model_dump_json().encode()
+
+
+class FolderFiles(Files):
+    """Stores files in a folder, which several machines may share.
+
+    Files are made in scratch space on the same disk, and come and go by one rename.
+    """
+
+    def __init__(self, root: Path, scratch: Scratch) -> None:
+        self._root, self._scratch = root, scratch
+
+    def read(self, key: str) -> bytes:
+        return (self._root / key).read_bytes()
+
+    def read_part(self, key: str, start: int, end: int) -> bytes:
+        with (self._root / key).open("rb") as file:
+            file.seek(start)
+            return file.read(end - start)
+
+    def exists(self, key: str) -> bool:
+        # From Python 3.14, `Path.exists` takes a failing disk for a missing file.
+        try:
+            (self._root / key).stat()
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+        return True
+
+    def names(self, folder: str) -> list[str]:
+        try:
+            return sorted(path.name for path in (self._root / folder).iterdir())
+        except FileNotFoundError:
+            return []
+
+    def write(self, key: str, content: bytes = b"") -> None:
+        with self._drafted(content) as draft:
+            self._place(key, draft.replace)
+
+    def write_unsynced(self, key: str, content: bytes) -> None:
+        with self._drafted(content, flush=False) as draft:
+            _make_folder((self._root / key).parent)
+            draft.replace(self._root / key)
+
+    def create(self, key: str, content: bytes) -> bool:
+        with self._drafted(content) as draft:
+            try:
+                self._place(key, lambda path: path.hardlink_to(draft))
+            except FileExistsError:
+                return False
+        return True
+
+    def move_in(self, folder: str, draft: Path) -> None:
+        for path in (*draft.iterdir(), draft):
+            _flush(path)
+        self._place(folder, draft.rename)
+
+    @contextmanager
+    def local_folder(self, folder: str) -> Iterator[Path]:
+        yield self._root / folder
+
+    def remove(self, key: str) -> None:
+        with suppress(FileNotFoundError):
+            (self._root / key).unlink()
+            _flush((self._root / key).parent)
+
+    def remove_folder(self, folder: str) -> None:
+        removed = self._scratch.new_path()
+        with suppress(FileNotFoundError):
+            (self._root / folder).rename(removed)
+            shutil.rmtree(removed)
+            _flush((self._root / folder).parent)
+
+    @contextmanager
+    def _drafted(self, content: bytes, *, flush: bool = True) -> Iterator[Path]:
+        draft = self._scratch.new_path()
+        try:
+            draft.write_bytes(content)
+            if flush:
+                _flush(draft)
+            yield draft
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def _place(self, key: str, move_to: Callable[[Path], object]) -> None:
+        path = self._root / key
+        _make_folder(path.parent)
+        move_to(path)
+        _flush(path.parent)
+
+
+def _make_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        _make_folder(folder.parent)
+        folder.mkdir(mode=0o700, exist_ok=True)
+        _flush(folder.parent)
+
+
+def _flush(path: Path) -> None:
+    """Wait until a file or folder would outlast a power cut."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

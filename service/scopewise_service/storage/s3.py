@@ -1,4 +1,4 @@
-"""Storage in an S3 bucket. The endpoint and credentials come from the usual AWS variables."""
+"""Stores files in an S3 bucket, whose endpoint and credentials are in the AWS variables."""
 
 import errno
 from collections.abc import Iterator
@@ -58,13 +58,13 @@ class S3Files(Files):
                 return self.read(key) == content
         return True
 
-    def adopt(self, folder: str, draft: Path) -> None:
+    def move_in(self, folder: str, draft: Path) -> None:
         with self._at(folder) as path:
             for file in draft.iterdir():
                 self._s3.put_file(str(file), f"{path}/{file.name}", chunksize=_PART_BYTES)
 
     @contextmanager
-    def borrow(self, folder: str) -> Iterator[Path]:
+    def local_folder(self, folder: str) -> Iterator[Path]:
         with self._scratch.folder() as copy:
             with self._at(folder) as path:
                 for name in self.names(folder):
@@ -76,14 +76,14 @@ class S3Files(Files):
             self._s3.rm_file(path)
 
     def remove_folder(self, folder: str) -> None:
-        # One by one, since a bulk delete answers 200 whether or not each object went.
+        # They go one by one, since a bulk delete answers 200 whether or not each object went.
         with self._at(folder) as path:
             for file in self._s3.find(path):
                 self._s3.rm_file(file)
 
     @contextmanager
     def _at(self, key: str) -> Iterator[str]:
-        """s3fs turns S3's answers into `OSError`, but not a failure to get one."""
+        """Give a key's path, and raise `OSError` if S3 doesn't answer, which s3fs does not do."""
         try:
             yield f"{self._root}/{key}"
         except (BotoCoreError, ClientError) as error:

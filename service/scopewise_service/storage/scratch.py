@@ -1,4 +1,4 @@
-"""A process's own folder for unfinished files. Once the process is dead, another erases it."""
+"""Gives each process a folder for unfinished files, which another erases once it is dead."""
 
 import errno
 import fcntl
@@ -15,7 +15,7 @@ _RESERVE_BYTES, _RESERVE_SHARE = 10**9, 0.05
 
 
 class Scratch:
-    """The kernel drops a dead process's lock, which tells its folder from a living one's."""
+    """Holds a lock on its folder. The kernel drops it at death, which is how `sweep` knows."""
 
     def __init__(self, root: Path) -> None:
         self._root = root
@@ -27,7 +27,7 @@ class Scratch:
             self._locks.enter_context(_locked(self._own / "alive.lock", fcntl.LOCK_EX))
 
     def join(self, *, alone: bool) -> None:
-        """Without Redis, nothing would keep two processes from each other's work."""
+        """Lock the data folder. Without Redis, nothing else keeps two processes' work apart."""
         kind = fcntl.LOCK_EX if alone else fcntl.LOCK_SH
         try:
             self._locks.enter_context(_locked(self._root / "use.lock", kind | fcntl.LOCK_NB))
@@ -54,7 +54,7 @@ class Scratch:
             shutil.rmtree(path, ignore_errors=True)
 
     def room(self) -> int:
-        """The bytes that uploads may still take."""
+        """Return how many bytes uploads may still take."""
         usage = shutil.disk_usage(self._root)
         return usage.free - min(_RESERVE_BYTES, int(usage.total * _RESERVE_SHARE))
 

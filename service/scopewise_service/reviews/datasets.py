@@ -1,0 +1,180 @@
+"""Chooses the reviewed exams that make up a task's dataset, and streams them as a ZIP file."""
+
+import csv
+import io
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+from zipfile import ZipFile, ZipInfo
+
+from scopewise_media.decoding.dicom import is_dicom
+from scopewise_media.decoding.images import image_format
+from scopewise_schemas.base import Task
+from scopewise_schemas.errors import InputError
+from scopewise_schemas.reviews import DatasetSummary, Findings
+from scopewise_service.errors import NotFoundError
+from scopewise_service.exams.records import ExamRecord, ReviewRecord, UploadFacts
+from scopewise_service.exams.store import ExamStore
+from scopewise_service.ids import Ref
+from scopewise_service.tasks import TASKS
+from scopewise_service.tasks.base import LabelSheet
+
+_CHUNK_BYTES = 2**20
+_VIDEO_MARKS = {b"ftyp": "mp4", b"\x1a\x45\xdf\xa3": "mkv", b"AVI ": "avi"}
+
+
+class ReviewedExam(NamedTuple):
+    ref: Ref
+    record: ExamRecord
+    findings: Findings
+    is_stills: bool
+    patient: str
+    """It is named after the patient's first exam, so that the typed code stays on the server."""
+
+
+@dataclass(frozen=True)
+class DatasetSelection:
+    task: Task
+    exams: list[ReviewedExam]
+    left_out: Counter[str]
+
+    @property
+    def summary(self) -> DatasetSummary:
+        return DatasetSummary(task=self.task, exams=len(self.exams), left_out=self.left_out)
+
+
+def select(store: ExamStore, owner: str, task: Task, *, phantoms: bool) -> DatasetSelection:
+    """Choose a task's reviewed exams. Of one recording's exams, the latest review counts."""
+    _sheet_of(task)  # A task without one is refused even before it has reviews.
+    reviewed = [
+        (ref, record, review)
+        for ref, record in store.records(owner)
+        if record.task is task and (review := store.latest_review(ref))
+    ]
+    # The newest exam comes first, so each code is left with its oldest.
+    patients = {_patient_code(review): ref.id for ref, _, review in reviewed if review.patient}
+    exams, left_out, seen = [], Counter[str](), set[str]()
+    for ref, record, review in sorted(reviewed, key=lambda one: one[2].created_at, reverse=True):
+        with suppress(NotFoundError):  # It was erased meanwhile.
+            facts = store.upload_facts(ref, record)
+            fingerprint = facts.fingerprint if facts else ref.id
+            if fingerprint in seen:
+                left_out["a later review of the same recording counts"] += 1
+            elif reason := _why_left_out(store, ref, record, review, facts, phantoms):
+                left_out[reason] += 1
+            else:
+                assert review.findings
+                assert facts
+                patient = f"patient-{patients.get(_patient_code(review), ref.id)}"
+                exams.append(ReviewedExam(ref, record, review.findings, facts.is_stills, patient))
+            seen.add(fingerprint)
+    return DatasetSelection(task, sorted(exams, key=lambda exam: exam.ref), left_out)
+
+
+def _sheet_of(task: Task) -> LabelSheet:
+    if sheet := TASKS[task].sheet:
+        return sheet
+    raise InputError(f"Reviewed {task} exams can't be exported as a dataset.")
+
+
+def _why_left_out(
+    store: ExamStore,
+    ref: Ref,
+    record: ExamRecord,
+    review: ReviewRecord,
+    facts: UploadFacts | None,
+    phantoms: bool,
+) -> str | None:
+    if review.findings is None:
+        return "rejected"
+    if review.by_phantom_model and not phantoms:
+        return "answered by a phantom model"
+    if record.upload is None:
+        return "a live stream, whose frames are not stored"
+    if facts is None or not store.has_upload(ref, record):
+        return "the recording is past its retention, and erased"
+    if not (facts.is_stills or facts.states_duration):
+        return "a video that doesn't state its length"
+    return _sheet_of(record.task).why_unfit(review.findings, facts.is_stills)
+
+
+def _patient_code(review: ReviewRecord) -> str:
+    return unicodedata.normalize("NFKC", review.patient).casefold()
+
+
+class _ZipBuffer(io.RawIOBase):
+    """Acts as a file that can't seek, and holds only what has yet to be sent."""
+
+    def __init__(self) -> None:
+        self._waiting = bytearray()
+
+    def write(self, content: bytes) -> int:  # type: ignore[override]
+        self._waiting += content
+        return len(content)
+
+    def take(self) -> bytes:
+        waiting, self._waiting = self._waiting, bytearray()
+        return bytes(waiting)
+
+
+def zipped(
+    selection: DatasetSelection, store: ExamStore, before_each: Callable[[Ref], None]
+) -> Iterator[bytes]:
+    """Yield a ZIP file as it is made, with the recordings, labels and model's answers."""
+    buffer, text = _ZipBuffer(), io.StringIO()
+    columns = ("recording", "patient", *_sheet_of(selection.task).columns)
+    sheet = csv.DictWriter(text, columns, extrasaction="ignore")
+    sheet.writeheader()
+    with ZipFile(buffer, "w") as archive:
+        for exam in selection.exams:
+            before_each(exam.ref)
+            # An exam that is erased meanwhile gets no rows.
+            with suppress(NotFoundError, FileNotFoundError):
+                rows: list[dict[str, str]] = []
+                for _ in _add_exam(exam, store, archive, rows):
+                    yield buffer.take()
+                sheet.writerows(rows)
+        archive.writestr("labels.csv", text.getvalue())
+    yield buffer.take()
+
+
+def _add_exam(
+    exam: ReviewedExam, store: ExamStore, archive: ZipFile, rows: list[dict[str, str]]
+) -> Iterator[None]:
+    """Add one exam, and pause after each chunk that has gone into the archive."""
+    result = store.parsed_result(exam.ref, exam.record)
+    common = {"patient": exam.patient, "exam": f"exam-{exam.ref.id}"}
+    names: dict[int, str] = {}
+    label_rows = _sheet_of(exam.record.task).rows
+    with store.upload(exam.ref, exam.record) as folder:
+        for position, labels in label_rows(
+            exam.findings, result, exam.record.options, exam.is_stills
+        ):
+            if position not in names:
+                path = folder / f"{position:06d}"
+                names[position] = f"recordings/{exam.ref.id}-{position + 1}.{_suffix(path)}"
+                yield from _copy(path, archive, names[position])
+            rows.append({"recording": names[position], **common, **labels})
+    archive.writestr(f"answers/{exam.ref.id}.json", result.model_dump_json())
+
+
+def _copy(path: Path, archive: ZipFile, name: str) -> Iterator[None]:
+    entry = ZipInfo.from_file(path, name, strict_timestamps=False)
+    with path.open("rb") as source, archive.open(entry, "w") as target:
+        while chunk := source.read(_CHUNK_BYTES):
+            target.write(chunk)
+            yield
+
+
+def _suffix(path: Path) -> str:
+    """Guess a suffix for people, since the name was not kept. Training goes by the content."""
+    with path.open("rb") as file:
+        head = file.read(132)
+    if is_dicom(head):
+        return "dcm"
+    video = next((suffix for mark, suffix in _VIDEO_MARKS.items() if mark in head[:12]), "video")
+    return (image_format(head) or video).lower()

@@ -1,0 +1,147 @@
+"""Defines what a task supplies to the service, and the codes and wording that tasks share."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+from uuid import UUID
+
+from scopewise_media.drawing import timestamp
+from scopewise_schemas.base import Task
+from scopewise_schemas.errors import InputError
+from scopewise_schemas.options import Options
+from scopewise_schemas.results import Episode, Image, Result, Segment, Stretch
+from scopewise_schemas.reviews import Findings, Span
+
+LOCAL_SCHEME = UUID("7f0d3c52-6b1e-4c0a-9a57-5c0be1f4d2a8")
+"""This names the local scheme, and seeds every id in a report. It must never change."""
+
+
+class Concept(NamedTuple):
+    """Names a coded term that FHIR and DICOM reports share.
+
+    Every standard code is one that DICOM PS3.16 lists. A model's probability is no diagnosis, and
+    SNOMED's clock positions are a mammogram's, so findings have codes in a local scheme.
+    """
+
+    code: str
+    meaning: str
+    unit: Literal["1", "s"] = "1"
+    """This is the UCUM unit, if the concept's value is a number."""
+    scheme: Literal["local", "SCT"] = "local"
+
+
+LATERALITY = Concept("272741003", "Laterality", scheme="SCT")
+ANALYSES = {task: Concept(task.value, f"Machine analysis of {task}") for task in Task}
+CONCLUSION = Concept("conclusion", "Model's conclusion")
+NOT_ASSESSED = Concept("not-assessed", "Reason for not assessing")
+START = Concept("start", "Start, from the start of the recording", "s")
+END = Concept("end", "End, from the start of the recording", "s")
+REDRAWN = "Synthetic: the model's drawing of it as benign."
+
+Row = dict[str, str | float | bool | None]
+LabelRow = tuple[int, dict[str, str]]
+"""A file's position in the upload is paired with its labels, by column."""
+Interval = Episode | Segment | Stretch
+
+
+class CodedFinding(NamedTuple):
+    label: str
+    values: dict[Concept, float | str]
+    """The first is what was found. The others say where or when."""
+    site: Concept | None = None
+    side: Concept | None = None
+
+
+class CaptionedImage(NamedTuple):
+    image: Image
+    caption: str
+
+
+@dataclass(frozen=True)
+class ResultSummary:
+    """Holds what a result says, in terms that the screen and every report format can carry."""
+
+    conclusion: str
+    table: Sequence[Sequence[str]] = ()
+    """It is for people, and short enough for a page. The first row is its head."""
+    footnote: str = ""
+    figures: Sequence[CaptionedImage] = ()
+    findings: Sequence[CodedFinding] = ()
+    """These are for other systems, and complete."""
+    rows: Iterable[Row] = ()
+    """There is one for each hour, frame, second or side. They are made as they are read, once."""
+    gaps: Sequence[str] = ()
+    """These say what was not assessed, with a line for each reason."""
+
+
+@dataclass(frozen=True)
+class LabelSheet:
+    """Describes how a reviewed exam becomes rows of the sheet in docs/datasets.md."""
+
+    columns: Sequence[str]
+    rows: Callable[[Any, Any, Options, bool], Iterable[LabelRow]]
+    """It takes the findings, the result, the options, and whether the files are stills."""
+    why_unfit: Callable[[Any, bool], str | None] = lambda findings, is_stills: None
+    """It says why training has no use for an exam, if it has none."""
+
+
+@dataclass(frozen=True)
+class ServiceTask:
+    """Holds all that the service needs to know of one task."""
+
+    summarise: Callable[[Any], ResultSummary]
+    """It is given only results that were assessed."""
+    accept: Callable[[Any], Findings]
+    """It gives the model's own findings, for a review that accepts the result."""
+    sheet: LabelSheet | None
+    """It is None if the task's reviewed exams can't be exported as a dataset."""
+    check_correction: Callable[[Any, Any], None] = lambda findings, result: None
+    """It refuses corrected findings that don't fit the result."""
+
+
+def check_within_recording(spans: Sequence[Span], result: Result, models_end_s: float) -> None:
+    """Refuse spans past the end, which is the model's if later. Stills last a second each."""
+    end_s = max(result.input.duration_s or result.input.frames_read, models_end_s)
+    if spans and spans[-1].end_s > end_s:
+        raise InputError(f"A finding lies past the end of the recording, at {end_s:g} s.")
+
+
+def needs_video(findings: Findings, is_stills: bool) -> str | None:
+    return "stills, where training needs a video" if is_stills else None
+
+
+def time_cell(time_s: float) -> str:
+    return f"{time_s:.6f}".rstrip("0").rstrip(".")
+
+
+def when(span: Interval) -> dict[Concept, float | str]:
+    return {START: span.start_s, END: span.end_s}
+
+
+def ends(span: Interval) -> list[str]:
+    return [timestamp(time_s, tenths=True) for time_s in (span.start_s, span.end_s)]
+
+
+def total_s(spans: Iterable[Interval]) -> float:
+    return sum(span.end_s - span.start_s for span in spans)
+
+
+def lasting(spans: Iterable[Interval]) -> str:
+    seconds = round(total_s(spans), 1)
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest} s" if minutes else f"{seconds:g} s"
+
+
+def share(probability: float) -> str:
+    """Format a probability so that rounding doesn't make a model look certain."""
+    text = f"{probability:.2f}"
+    return {"0.00": "<0.01", "1.00": ">0.99"}.get(text, text)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(words: Iterable[str]) -> str:
+    *others, last = list(words) or ["none"]
+    return f"{', '.join(others)} and {last}" if others else last

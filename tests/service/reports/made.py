@@ -1,0 +1,114 @@
+"""Makes results that are as crowded, and as awkwardly worded, as a report may meet."""
+
+from datetime import UTC, datetime
+
+import numpy as np
+
+from scopewise_inference.tasks.surgery.analyser import PhaseTimeline
+from scopewise_media.stills import encode_png
+from scopewise_schemas import results
+from scopewise_schemas.base import Side
+from scopewise_service.reports import ExamReport
+
+PHASES = ["=1+1", "<script>alert(1)</script>", "Präparation 胆嚢", 'a;"=2,b', "Long name " * 8]
+PHASES += [f"Phase{number}" for number in range(14)]
+WARNING = "<b>A warning</b> that goes on for about as long as the longest of the real ones does. "
+_PICTURE = encode_png(np.full((300, 400, 3), (170, 90, 90), np.uint8))
+
+
+def _common(task, duration_s, warnings=3):
+    model = results.Model(
+        name=f"{task}-made",
+        task=task,
+        version="@1.0",
+        sha256="ab" * 32,
+        provider="CPUExecutionProvider",
+        precision="fp32",
+        trained_on="Made-up <data> & nothing else. " * 6,
+        intended_use="Tests alone, and never a patient. " * 6,
+        threshold=None if task == "surgery" else 0.5,
+    )
+    return {
+        "assessed": True,
+        "model": model,
+        "seed": 0,
+        "input": {"duration_s": duration_s, "frames_read": duration_s or 2, "partial": False},
+        "warnings": [{"code": f"w{n}", "message": 2 * WARNING} for n in range(warnings)],
+    }
+
+
+def _images(*kinds, **place):
+    kinds = ("observed", "benign_counterfactual", "difference", *kinds)
+    return [{"kind": kind, "url": f"{kind}.png", **place} for kind in kinds]
+
+
+def colposcopy():
+    return results.ColposcopyResult(
+        **_common("colposcopy", 0, warnings=6),
+        hours=[{"hour": hour, "probability": (hour - 1) / 11} for hour in range(1, 13)],
+        biopsy_hours=[12, 9, 7],
+        keyframes=[{"stage": "acetic", "time_s": 0, "source": "given", "used": True}],
+        not_assessed=[{"start_s": 1, "end_s": 2, "reason": "black"}],
+        images=_images("clock", time_s=0),
+    )
+
+
+def colonoscopy(episodes=10):
+    """Every 10 s, it has an episode from 2 to 4, and a frame that is turned away at 7."""
+    starts, reasons = range(0, 10 * episodes, 10), ("black", "out_of_body", "blurred")
+    return results.ColonoscopyResult(
+        **_common("colonoscopy", 10 * episodes),
+        frames=[
+            {"time_s": at + second, "score": 0.9 if second in (2, 3) else 0.1}
+            for at in starts
+            for second in range(10)
+            if second != 7
+        ],
+        episodes=[{"start_s": at + 2, "end_s": at + 4, "peak_score": 0.9} for at in starts],
+        not_assessed=[
+            {"start_s": at + 7, "end_s": at + 8, "reason": reasons[at % 3]} for at in starts
+        ],
+        images=_images(time_s=2) + _images(time_s=12),
+    )
+
+
+def surgery(duration_s=95, segment_s=5):
+    timeline, steps = PhaseTimeline(), []
+    for second in range(duration_s):
+        phase = PHASES[second // segment_s % len(PHASES)]
+        step = results.Phase(
+            time_s=second,
+            phase=phase,
+            probabilities={name: 0.82 if name == phase else 0.01 for name in PHASES},
+            intervals=dict.fromkeys(PHASES, (0.7, 0.9)),
+            piw=dict.fromkeys(PHASES, 0.2),
+            p_value=0,
+            confident=second % segment_s > 0,
+            prediction_set=[phase],
+        )
+        timeline.add(second, step)
+        steps.append(step)
+    common = _common("surgery", duration_s)
+    return results.SurgeryResult(**common, steps=steps, segments=timeline.segments)
+
+
+def mammography():
+    return results.MammographyResult(
+        **_common("mammography", 0),
+        sides=[{"side": "left", "probability": 0.001}, {"side": "right", "probability": 0.999}],
+        images=[image for side in Side for image in _images(side=side)],
+    )
+
+
+def unassessed():
+    common = _common("colonoscopy", 0) | {"assessed": False, "reason": "Nothing shows tissue."}
+    return results.ColonoscopyResult(**common)
+
+
+RESULTS = (colposcopy, colonoscopy, surgery, mammography, unassessed)
+
+
+def report(result, exam_id="0" * 32, **fields):
+    pictures = {image.url: _PICTURE for image in result.images}
+    created_at = datetime(2026, 1, 2, 3, 4, 5, tzinfo=UTC)
+    return ExamReport(exam_id, created_at, result, pictures=pictures, **fields)

@@ -1,0 +1,116 @@
+import io
+import shutil
+import warnings
+
+import pytest
+from pydicom import dcmread
+
+from scopewise_media.phantoms import phantom
+from scopewise_schemas.base import Task
+from scopewise_service.exams.records import read_study
+from tests.media.recordings import dicom, save
+from tests.service.harness import ENDLESS, OPERATION, SEED, frame
+
+CERVIX = phantom(Task.COLPOSCOPY, SEED)
+STUDY = {
+    "SpecificCharacterSet": "ISO_IR 100",
+    "PatientName": "Tëst^Patient",
+    "PatientID": "ID-4711",
+    "PatientSex": "U",
+    "PatientBirthDate": "1970-01-01",
+    "StudyInstanceUID": "1.2.826.0.1.11",
+    "SeriesInstanceUID": "1.2.826.0.1.12",
+    "AccessionNumber": "A1",
+}
+
+
+def dicom_still(path, picture, **elements):
+    height, width = picture.shape[:2]
+    with warnings.catch_warnings(action="ignore"):
+        return save(dicom(picture.tobytes(), Rows=height, Columns=width, **elements), path)
+
+
+def report(api, exam, **query):
+    return api.get(f"/v1/exams/{exam['id']}/report", params=query)
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    picture = CERVIX.picture(CERVIX.truth()["stage_times_s"]["acetic"])
+    return dicom_still(tmp_path_factory.mktemp("dicom") / "a.dcm", picture, **STUDY)
+
+
+@pytest.fixture(scope="module")
+def exam(api, source):
+    exam = api.upload("colposcopy", source, wait=60).json()
+    shutil.rmtree(api.folder_of(exam) / "uploads")  # As the end of its retention does.
+    return exam
+
+
+@pytest.mark.parametrize(
+    ("form", "media_type"),
+    [("html", "text/html"), ("csv", "text/csv"), ("fhir", "application/fhir+json")],
+)
+def test_only_the_dicom_report_names_the_patient(api, exam, form, media_type):
+    response = report(api, exam, format=form)
+
+    assert response.headers["content-type"].startswith(media_type)
+    assert "colposcopy-phantom" in response.text
+    for text in (response.text, str(exam), api.get("/v1/exams").text):
+        assert STUDY["PatientID"] not in text
+        assert STUDY["PatientName"] not in text
+
+
+def test_the_dicom_report_joins_the_study_of_an_upload_that_has_been_erased(api, exam, source):
+    response = report(api, exam, format="dicom")
+
+    document = dcmread(io.BytesIO(response.content))
+    assert response.headers["content-disposition"].endswith(f'{exam["id"]}.dcm"')
+    for keyword in STUDY.keys() - {"SpecificCharacterSet", "SeriesInstanceUID"}:
+        assert document[keyword].value == STUDY[keyword]
+    (study,) = document.CurrentRequestedProcedureEvidenceSequence
+    (series,) = study.ReferencedSeriesSequence
+    (instance,) = series.ReferencedSOPSequence
+    assert series.SeriesInstanceUID == STUDY["SeriesInstanceUID"] != document.SeriesInstanceUID
+    assert instance.ReferencedSOPInstanceUID == dcmread(source).SOPInstanceUID
+
+
+def test_two_patients_files_join_no_study(tmp_path, source):
+    picture = OPERATION.picture(0)
+    other = dicom_still(tmp_path / "b.dcm", picture, **STUDY | {"PatientID": "ID-0815"})
+    bare = dicom_still(tmp_path / "c.dcm", picture, StudyInstanceUID="1.2\\3.4")
+    (tmp_path / "d.jpg").write_bytes(frame(0))
+
+    assert read_study([source, other]) is None
+    assert read_study([source, bare]) is None
+    assert read_study([tmp_path / "d.jpg"]) is None
+    assert len(read_study([tmp_path / "d.jpg", source]).instances) == 1
+    assert read_study([bare]).model_dump() == {"attributes": {}, "instances": []}
+
+
+def test_the_page_is_the_default_and_holds_its_pictures(api, exam):
+    assert report(api, exam).text.count('src="data:image/jpeg') >= 2
+
+
+def test_an_ended_stream_has_a_report(api):
+    with api.stream(fps=1) as live:
+        live.ask(frame(0))
+        live.end()
+
+    assert 'class="timeline" src="data:' in report(api, {"id": live.first["stream_id"]}).text
+
+
+def test_refusals_name_their_cause(api, exam, videos):
+    running = api.upload("surgery", videos["surgery"], options=ENDLESS).json()
+    refusals = {
+        (409, "has not ended"): report(api, running),
+        (404, "no exam"): report(api, {"id": "0" * 32}),
+        (422, "'fhir'"): report(api, exam, format="pdf"),
+        (422, "`fhir`"): report(api, exam, format="csv", patient="1"),
+        (422, "patient"): report(api, exam, format="fhir", patient="a/b"),
+    }
+    api.delete(f"/v1/exams/{running['id']}")
+
+    for (status, words), response in refusals.items():
+        assert response.status_code == status
+        assert words in response.json()["detail"]

@@ -28,7 +28,7 @@ _RETRY_EVERY_S = 1
 _MAX_BYTES = 64 * 2**20
 
 
-class SourceClock:
+class Clock:
     """Follows the source's timestamps. Where they break off, it goes by the time that passed."""
 
     def __init__(self) -> None:
@@ -64,7 +64,7 @@ class Feed:
         self.is_live = _is_live(self._container)
         patience_s = _SEGMENTED_PATIENCE_S if source.is_segmented else _PATIENCE_S
         self._backlog = Backlog(patience_s if self.is_live else None)
-        self._clock = SourceClock()
+        self._clock = Clock()
         self._stopped = threading.Event()
         self._reader = ThreadPoolExecutor(1, "feed")
 

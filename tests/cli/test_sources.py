@@ -11,7 +11,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import av
 import pytest
 
-from scopewise.client.feed import Backlog, Feed, SourceClock
+from scopewise.client.feed import Backlog, Clock, Feed
 from scopewise.client.source import Source
 from tests.cli.mediamtx import PASSWORD, running_relay
 from tests.service.harness import eventually, frame
@@ -157,7 +157,7 @@ def test_a_bad_source_is_named(scopewise, api, arguments, cause):
 
 
 def test_the_clock_follows_timestamps_and_bridges_their_breaks():
-    clock = SourceClock()
+    clock = Clock()
     stamps_and_moments = [(500, 0), (500.5, 0), (3, 2), (3.25, 2), (None, 3), (9000, 3.5)]
 
     assert [clock.time_of(*pair) for pair in stamps_and_moments] == [0, 0.5, 2.5, 2.75, 3.75, 4.25]

@@ -83,7 +83,7 @@ class Bench:
 
     def serve(self, bundle):
         samples = list(self.case.samples())
-        files = [self.folder / f"{take.step}.png" for sample in samples]
+        files = [self.folder / f"{sample.step}.png" for sample in samples]
         for file, sample in zip(files, samples, strict=True):
             file.write_bytes(encode_png(sample.uncropped))
         options = {
@@ -98,7 +98,7 @@ class Bench:
 def served_noise(monkeypatch):
     """Makes training draw each row's counterfactual from the noise that a server would."""
 
-    def create(job, *key):
+    def reseed(job, *key):
         rows.clear()
         return seed(job, *key)
 
@@ -108,7 +108,7 @@ def served_noise(monkeypatch):
         return torch.from_numpy(np.concatenate(rows[-len(like) :]))
 
     def install():
-        monkeypatch.setattr(Job, "seed", create)
+        monkeypatch.setattr(Job, "seed", reseed)
         monkeypatch.setattr(torch, "randn_like", draw)
 
     rows, seed = [], Job.seed
@@ -213,7 +213,7 @@ def test_no_member_learns_from_the_patients_that_calibrate_it(tmp_path, monkeypa
         return predictions(member)
 
     monkeypatch.setattr(mammography, "_loss", note_loss)
-    monkeypatch.setattr(mammography, "_answers", note_answers)
+    monkeypatch.setattr(mammography, "_predictions", note_answers)
     starter = {"counterfactuals_per_case": 1, "benign_weight": 0.2, "augmentation": {"views": 2}}
     run = train_tiny("mammography", tmp_path / "run", members=3, **starter)
 

@@ -2,7 +2,7 @@ import pytest
 
 from scopewise_inference.bundle import Bundle
 from scopewise_schemas.errors import InputError
-from scopewise_training import export as int8
+from scopewise_training import export as exporting
 from scopewise_training.engine.graphs import ExportError
 from scopewise_training.export import export
 from tests.tensorrt import objections
@@ -18,7 +18,7 @@ def run(tmp_path_factory):
 
 
 def test_a_backbone_is_rounded_once_its_validation_scores_are_known(run, tmp_path):
-    cases = int8.validation_cases(run, "phantom")
+    cases = exporting.validation_cases(run, "phantom")
     exported = export(run, tmp_path / "bundle", int8_on=cases)
 
     bundle = Bundle.open(exported.bundle)
@@ -31,15 +31,15 @@ def test_a_backbone_is_rounded_once_its_validation_scores_are_known(run, tmp_pat
 
 @pytest.mark.parametrize(("score", "is_refused"), [(0.79, False), (0.7899, True), (0.9, False)])
 def test_a_loss_of_more_than_a_hundredth_is_refused(score, is_refused, monkeypatch):
-    monkeypatch.setattr(int8, "_scores", lambda bundle, _: {"auc": bundle})
+    monkeypatch.setattr(exporting, "_scores", lambda bundle, _: {"auc": bundle})
     if is_refused:
         with pytest.raises(ExportError, match=r"lowers the validation auc from 0\.800 to 0\.790"):
-            int8.check_scores(0.8, score, [])
+            exporting.check_scores(0.8, score, [])
     else:
-        assert int8.check_scores(0.8, score, []) == {"auc": {"fp32": 0.8, "int8": score}}
+        assert exporting.check_scores(0.8, score, []) == {"auc": {"fp32": 0.8, "int8": score}}
 
 
 def test_a_backbone_without_linear_layers_is_refused_at_once(tiny, tmp_path):
     run, _ = tiny("surgery")
     with pytest.raises(InputError, match="has none"):
-        export(run, tmp_path / "bundle", int8_on=int8.validation_cases(run, "phantom"))
+        export(run, tmp_path / "bundle", int8_on=exporting.validation_cases(run, "phantom"))

@@ -33,6 +33,6 @@ def test_an_interrupted_file_leaves_nothing(tmp_path):
 @pytest.mark.parametrize("task", ["surgery", "mammography"])
 def test_a_second_run_decodes_nothing(task, tmp_path, monkeypatch):
     train_tiny(task, tmp_path / "first", cache=tmp_path / "cache")
-    monkeypatch.delattr(Case, "takes")
+    monkeypatch.delattr(Case, "samples")
     run = train_tiny(task, tmp_path / "second", cache=tmp_path / "cache", seed=1)
     assert run.record.config.task == task

@@ -30,7 +30,7 @@ def note_then_average(parameters):
 
 def fit_then_note(job, name, model, *arguments, **keywords):
     fit(job, name, model, *arguments, **keywords)
-    for weight_net, _ in keywords.get("companions", ()):
+    for weight_net, _ in keywords.get("auxiliaries", ()):
         seen["weight_net"] = weight_net.state_dict()
 
 

@@ -8,7 +8,9 @@ from benchmarks.starters import counterfactuals, robustness
 from benchmarks.starters.folds import open_folds
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("check", choices=["clutter", "counterfactuals", "recovery", "strangers"])
+parser.add_argument(
+    "check", choices=["clutter", "counterfactuals", "recovery", "out-of-distribution"]
+)
 parser.add_argument("folds", type=Path)
 parser.add_argument("data")
 parser.add_argument("--other", action="append", default=[], help="A folder of another organ.")
@@ -20,7 +22,7 @@ checks = {
     "clutter": lambda: robustness.measure_clutter(folds),
     "counterfactuals": lambda: counterfactuals.measure(folds, arguments.sheet),
     "recovery": lambda: robustness.measure_recovery(folds),
-    "strangers": lambda: robustness.measure_out_of_distribution(
+    "out-of-distribution": lambda: robustness.measure_out_of_distribution(
         folds, [*map(Path, arguments.other)]
     ),
 }

@@ -18,6 +18,8 @@ from scopewise_training.metrics.report import EvaluationReport
 from scopewise_training.tasks import TASKS
 from scopewise_training.tasks.base import Observer
 
+Report = EvaluationReport
+"""This is its released name."""
 DECIMALS = 4
 SAMPLING_OPTIONS = frozenset({"seed", "steps", "samples"})
 """An evaluation takes only these options.

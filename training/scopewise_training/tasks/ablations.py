@@ -26,7 +26,7 @@ def _rules(*kept: str) -> Changes:
 
 
 def _backbone(name: str, **more: int) -> Changes:
-    return {"trunk": {"name": name, **more}}
+    return {"backbone": {"name": name, **more}}
 
 
 MEDVCR_ABLATIONS = {
@@ -86,6 +86,7 @@ METADIFF_ABLATIONS = {
     ),
     "scope": Ablation(
         "MetaDiff, Table 7",
+        # A row's name is also its folder and its key in the output, so it keeps its released spelling.
         {scope: {"scope": scope} for scope in ("classifier", "lstm", "encoder", "trunk")},
         shared=("pretraining",),
     ),

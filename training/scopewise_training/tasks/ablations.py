@@ -86,7 +86,7 @@ METADIFF_ABLATIONS = {
     ),
     "scope": Ablation(
         "MetaDiff, Table 7",
-        # A row's name is also its folder and its key in the output, so it keeps its released spelling.
+        # A row's name is its folder and its key in the output, so it keeps its released spelling.
         {scope: {"scope": scope} for scope in ("classifier", "lstm", "encoder", "trunk")},
         shared=("pretraining",),
     ),

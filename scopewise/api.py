@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Self
 from scopewise import SHIPPED_BUNDLES
 from scopewise_schemas.base import Task
 from scopewise_schemas.errors import InputError
-from scopewise_schemas.options import STREAM_OPTIONS, Options, parse_options
+from scopewise_schemas.options import Options, check_stream_options, parse_options
 from scopewise_schemas.results import Model, Notice, Result
 from scopewise_schemas.streams import NotAssessed, PhaseReply, PolypReply, Summary
 
@@ -83,9 +83,8 @@ class LocalModel:
         return analysis.result.model_copy(update={"images": images})
 
     def stream(self, **options: Any) -> "LocalStream":
-        """Start a live stream. Its options are `seed`, `steps` and `samples`."""
-        if options.keys() - STREAM_OPTIONS:
-            raise InputError("A stream's only options are seed, steps and samples.")
+        """Start a live stream. Its options are `seed`, `steps`, `samples` and `threshold`."""
+        check_stream_options(options)
         return LocalStream(self._analyser, _options(options))
 
 
@@ -97,7 +96,9 @@ class LocalStream:
 
         self._task = live_task(analyser.model.task)
         self._tracker, self._threads = self._task.tracker(analyser, options), analyser.threads
-        self._timeline = self._task.timeline(analyser.model, self._task.kept_fps(analyser.manifest))
+        self._timeline = self._task.timeline(
+            analyser.model_for(options), self._task.kept_fps(analyser.manifest)
+        )
         self._frames, self._time_s, self._ended = 0, 0.0, False
         self.warnings: list[Notice] = list(analyser.caveats)
         """These go with every answer of this model."""

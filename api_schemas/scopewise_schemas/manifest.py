@@ -9,6 +9,8 @@ from scopewise_schemas.tasks import require_every_task
 
 MANIFEST_FILE = "manifest.json"
 BUNDLE_FORMAT = 1
+NEWEST_BUNDLE_FORMAT = 2
+"""Format 2 adds outlines and static int8. A bundle with neither is written as format 1."""
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"
 
 Shape = list[PositiveInt]
@@ -27,6 +29,8 @@ class Graph(Schema):
     sha256: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
     inputs: dict[str, ShapeRange]
     weights: Literal["fp32", "int8"] = "fp32"
+    activations: Literal["fp32", "int8"] = "fp32"
+    """With int8, the graph quantises them itself, at ranges that were fixed at export."""
 
 
 class Preprocessing(Schema):
@@ -131,6 +135,8 @@ class ColonoscopyConfig(MedVCRConfig):
     window: PositiveInt
     smoothing_s: Seconds = 0
     """Logits are averaged over time by a Gaussian with this standard deviation."""
+    outlines: bool = False
+    """A fine-tuned detector answers, with outlines, in place of MedVCR's frame and video heads."""
 
 
 class MammographyConfig(MedVCRConfig):

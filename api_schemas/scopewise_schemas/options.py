@@ -1,5 +1,6 @@
 """Defines what a caller may choose about one analysis."""
 
+from collections.abc import Iterable
 from typing import Annotated, Any
 
 from pydantic import ConfigDict, Field, ValidationError, field_validator
@@ -8,8 +9,9 @@ from scopewise_schemas.base import Schema, Seconds, Share, Side, Stage
 from scopewise_schemas.errors import InputError, explain
 
 DEFAULT_SEED = 0
-STREAM_OPTIONS = frozenset({"seed", "steps", "samples"})
-"""Every task takes these options, and a live stream takes no others."""
+STREAM_OPTIONS = ("seed", "steps", "samples", "threshold")
+"""A live stream takes no other options."""
+Threshold = Annotated[float, Field(gt=0, lt=1)]
 
 
 class Options(Schema):
@@ -33,6 +35,12 @@ class Options(Schema):
     """In colposcopy, the picture is a mirror image, so its hours run anticlockwise."""
     sides: list[Side] | None = None
     """In mammography, this lists each file's side, in order. DICOM files may state it."""
+    threshold: Threshold | None = None
+    """In colonoscopy, a score from this up is an alarm. The default is the model's."""
+    fps: Annotated[float, Field(ge=0.5, le=30)] | None = None
+    """In colonoscopy, this many frames a second are scored. The default is the model's."""
+    caecum_s: Seconds | None = None
+    """In colonoscopy, the caecum was reached at this time. The result then has `withdrawal`."""
 
     @field_validator("centre", mode="before")
     @classmethod
@@ -50,3 +58,8 @@ def parse_options(text: str | dict[str, Any] | None) -> Options:
         return Options.model_validate_json(text or "{}")
     except ValidationError as error:
         raise InputError(f"The options are not valid: {explain(error)}") from error
+
+
+def check_stream_options(names: Iterable[str]) -> None:
+    if not set(names) <= set(STREAM_OPTIONS):
+        raise InputError("A stream's only options are seed, steps, samples and threshold.")

@@ -12,7 +12,9 @@ from scopewise_schemas.tasks import require_every_task
 if TYPE_CHECKING:
     import PIL.Image
 
-ImageKind = Literal["observed", "benign_counterfactual", "difference", "clock", "timeline"]
+ImageKind = Literal[
+    "observed", "benign_counterfactual", "difference", "clock", "timeline", "outlined"
+]
 
 
 class Model(Schema):
@@ -27,6 +29,8 @@ class Model(Schema):
     intended_use: str
     threshold: Share | None = None
     """A probability or score from this up counts as a finding. Surgery has none."""
+    outlines: bool = False
+    """It says whether the model outlines its findings, as `lesions`."""
 
 
 class Input(Schema):
@@ -120,21 +124,48 @@ class ColposcopyResult(BaseResult):
     mirrored: bool = False
 
 
+class Lesion(Schema):
+    """Outlines a finding. Places run from 0 to 1 over the whole upright picture, uncropped."""
+
+    score: Share
+    box: tuple[Share, Share, Share, Share]
+    """These are its left, top, right and bottom."""
+    outline: list[tuple[Share, Share]]
+    """These points, as x and y, form a polygon. The last one joins the first."""
+    track: int
+    """A lesion keeps this number for as long as it is followed from frame to frame."""
+
+
 class FrameScore(Schema):
     time_s: Seconds
     score: Share
+    lesions: list[Lesion] = []
+    """These reach the threshold, the highest first. A model without `outlines` lists none."""
 
 
 class Episode(Schema):
     start_s: Seconds
     end_s: Seconds
     peak_score: Share
+    peak_s: Seconds | None = None
+    """This is the time of the frame with that score. Results of early releases lack it."""
+
+
+class Withdrawal(Schema):
+    """Measures the time from the caecum to the end of the last frame that was assessed."""
+
+    start_s: Seconds
+    end_s: Seconds
+    duration_s: Seconds
+    assessed_share: Share
 
 
 class ColonoscopyResult(BaseResult):
     task: Literal[Task.COLONOSCOPY] = Task.COLONOSCOPY
     frames: list[FrameScore] = []
     episodes: list[Episode] = []
+    withdrawal: Withdrawal | None = None
+    """It is given if the option `caecum_s` was."""
 
 
 class Phase(Schema):

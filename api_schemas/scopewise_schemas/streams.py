@@ -18,6 +18,7 @@ class StreamQuery(Schema):
     seed: int | None = None
     steps: int | None = None
     samples: int | None = None
+    threshold: float | None = None
     from_seq: Annotated[int, Field(ge=0)] | None = None
     """A resuming client names its first frame without a reply. `next_seq` won't be past it."""
     report_saved: bool = False

@@ -73,6 +73,7 @@ def describe(bundle: Bundle, runtime: Runtime) -> Model:
         trained_on=manifest.provenance.trained_on,
         intended_use=f"{manifest.provenance.intended_use} {manifest.shortfall}".rstrip(),
         threshold=getattr(manifest.config, "threshold", None),
+        outlines=getattr(manifest.config, "outlines", False),
     )
 
 
@@ -95,15 +96,24 @@ class Analyser(ABC):
 
     def check(self, recording: FrameSource, options: Options) -> None:
         """Refuse options that don't fit the task or the files, before any work is done."""
+        self.check_options(options)
+
+    def check_options(self, options: Options) -> None:
+        """Refuse options that this model doesn't take, whatever the files or the stream."""
         foreign = options.model_dump(exclude_defaults=True).keys() - self.option_names
         if foreign:
             raise InputError(f"The task {self.model.task} has no option {min(foreign)}.")
+
+    def model_for(self, options: Options) -> Model:
+        """Describe the model as it answers under these options, which may move its threshold."""
+        changes = {"threshold": options.threshold} if options.threshold else {}
+        return self.model.model_copy(update=changes)
 
     def analyse(
         self, recording: FrameSource, options: Options, progress: Progress = lambda share: None
     ) -> Analysis:
         self.check(recording, options)
-        reader = FrameReader(recording, self.manifest.fps, progress)
+        reader = FrameReader(recording, options.fps or self.manifest.fps, progress)
         analysis = self._analyse(reader, options)
         if (timeline := self.draw_timeline(analysis.result)) is not None:
             image = Image(kind="timeline", url="timeline.png")
@@ -145,7 +155,7 @@ class Analyser(ABC):
                 *notices,
                 *self.caveats,
             ],
-            "model": self.model,
+            "model": self.model_for(options),
             "input": reader.source.input,
             "seed": options.seed,
             "not_assessed": reader.unassessed.stretches,

@@ -8,7 +8,7 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 from scopewise_schemas.errors import InputError, explain
-from scopewise_schemas.manifest import BUNDLE_FORMAT, MANIFEST_FILE, Manifest
+from scopewise_schemas.manifest import MANIFEST_FILE, NEWEST_BUNDLE_FORMAT, Manifest
 
 COMMON_FOLDER = "common"
 """This folder beside the bundles holds graphs that several of them use, each named by its hash."""
@@ -38,10 +38,10 @@ class Bundle:
         try:
             text = (folder / MANIFEST_FILE).read_bytes()
             found = _ManifestFormat.model_validate_json(text).format
-            if found > BUNDLE_FORMAT:
+            if found > NEWEST_BUNDLE_FORMAT:
                 raise BundleError(
                     f"{subject} has format {found}, and this release reads up to "
-                    f"{BUNDLE_FORMAT}. Upgrade scopewise."
+                    f"{NEWEST_BUNDLE_FORMAT}. Upgrade scopewise."
                 )
             manifest = Manifest.model_validate_json(text)
         except OSError as error:

@@ -2,14 +2,25 @@
 
 import cv2
 import numpy as np
+from scipy.special import expit
 
-from scopewise_inference.analyser import model_input
-from scopewise_inference.ddim import Sampler
-from scopewise_inference.runtime import Floats
-from scopewise_media.frame import Box, Mask, Picture, resize
+from scopewise_inference.analyser import Analyser, ResultImages, model_input
+from scopewise_inference.bundle import Bundle
+from scopewise_inference.ddim import Sampler, keyed_noise
+from scopewise_inference.runtime import Floats, Runtime
+from scopewise_media.drawing import draw_difference, stamp_synthetic
+from scopewise_media.frame import Box, Frame, Mask, Picture, resize
 from scopewise_media.retouching import fit_patch
+from scopewise_schemas.base import Side
+from scopewise_schemas.errors import LimitError
+from scopewise_schemas.manifest import MedVCRConfig
+from scopewise_schemas.options import Options
 
 BENIGN = 0
+MAX_GENERATOR_RUNS = 1000
+"""This limits `steps` times `samples`, the generator's runs for one frame."""
+SYNTHETIC = "Synthetic: the suspected region was redrawn as benign by a generative model."
+UNCHANGED = "Nothing was suspected, so this is the observed picture."
 
 RELATIVE_CUT = 0.6
 """A cell is suspected if its heatmap value is this far from the picture's floor towards its
@@ -78,3 +89,61 @@ def _surroundings(picture: Picture, left: int, top: int, width: int, height: int
     left = min(max(left - (wide - width) // 2, 0), columns - wide)
     top = min(max(top - (tall - height) // 2, 0), rows - tall)
     return Box(left, top, left + wide, top + tall)
+
+
+class CounterfactualAnalyser(Analyser):
+    """Gives calibrated probabilities of a lesion, and pictures with that lesion redrawn."""
+
+    borrows_folds = True
+    """This says whether redrawn tissue takes on the folds of what lies about it, or only the
+    grain."""
+
+    def __init__(self, bundle: Bundle, runtime: Runtime) -> None:
+        super().__init__(bundle, runtime)
+        assert isinstance(bundle.manifest.config, MedVCRConfig)
+        self._generator_size = bundle.manifest.config.generator_size
+        self._calibration = bundle.manifest.config.scale, bundle.manifest.config.shift
+        self._generator = Sampler(bundle, "generator", runtime)
+        bundle.require_input("generator", "noisy", self._generator_size)
+
+    def check_options(self, options: Options) -> None:
+        super().check_options(options)
+        schedule = self.manifest.schedule
+        if (options.steps or schedule.steps) * self._samples(options) > MAX_GENERATOR_RUNS:
+            raise LimitError(
+                f"For {self.model.task}, steps times samples may be {MAX_GENERATOR_RUNS} at most."
+            )
+
+    def probability(self, logit: float) -> float:
+        scale, shift = self._calibration
+        return round(float(expit(scale * float(logit) + shift)), 6)
+
+    def _illustrate(
+        self,
+        images: ResultImages,
+        frame: Frame,
+        region: Mask | None,
+        options: Options,
+        stage: int = 0,
+        side: Side | None = None,
+    ) -> None:
+        """Add the frame, its benign version and their difference. Only the region changes."""
+        benign = shown = frame.picture
+        description = UNCHANGED
+        if region is not None and region.any():
+            benign = self._redraw(frame.picture, region, options, stage)
+            shown, description = stamp_synthetic(benign), SYNTHETIC
+        images.add("observed", frame.picture, frame.time_s, side)
+        images.add("benign_counterfactual", shown, frame.time_s, side, Description=description)
+        images.add("difference", draw_difference(frame.picture, benign), frame.time_s, side)
+
+    def _redraw(self, picture: Picture, region: Mask, options: Options, stage: int) -> Picture:
+        generator = self._counterfactuals(options.steps)
+        noise = keyed_noise(generator.noise_shape, options.seed)
+        return generator.redraw(picture, region, stage, noise, folds=self.borrows_folds)
+
+    def _counterfactuals(self, steps: int | None) -> CounterfactualGenerator:
+        return CounterfactualGenerator(self._generator, self._generator_size, steps)
+
+    def _samples(self, options: Options) -> int:
+        return options.samples or self.manifest.schedule.samples

@@ -15,7 +15,8 @@ from scopewise_schemas.results import Model
 
 
 def analyser_for(bundle: Bundle, runtime: Runtime) -> Analyser:
-    return TASKS[bundle.manifest.task].analyser(bundle, runtime)
+    task, outlines = TASKS[bundle.manifest.task], getattr(bundle.manifest.config, "outlines", False)
+    return (task.outlining if outlines and task.outlining else task.analyser)(bundle, runtime)
 
 
 def open_analyser(folder: Path, runtime: Runtime) -> Analyser:

@@ -53,7 +53,7 @@ class FovCropper:
         if adapt and not fault:
             self.state = current = state
         box = (current or state).field.box
-        return Frame(time_s, box.crop(picture), box, fault)
+        return Frame(time_s, box.crop(picture), box, fault, whole_size=(width, height))
 
 
 def _rescaled(state: CropState | None, width: int, height: int) -> CropState | None:

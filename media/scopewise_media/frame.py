@@ -62,6 +62,14 @@ class Frame:
     fault: str | None = None
     """It says why the frame can't be assessed, such as "black"."""
     unreduced: Callable[[], "Frame"] | None = field(default=None, compare=False)
+    whole_size: tuple[int, int] | None = None
+    """This is the width and height of the picture before the crop."""
+
+    def place_in_whole(self, points: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Turn x and y, as shares of the crop, into shares of the picture before the crop."""
+        left, top, right, bottom = self.box
+        pixels = points * (right - left, bottom - top) + (left, top)
+        return np.asarray(pixels / (self.whole_size or (right, bottom)))
 
     def in_full(self) -> "Frame":
         """Return the frame at the recording's own resolution, which may convert it again."""

@@ -182,7 +182,7 @@ class _StillsRecording(Recording):
 def _in_full(frame: Frame, reduced_size: tuple[int, int], lazy_frame: LazyFrame) -> Frame:
     picture = lazy_frame.load(None)
     box = frame.box.rescaled(reduced_size, _size(picture))
-    return replace(frame, picture=box.crop(picture), box=box)
+    return replace(frame, picture=box.crop(picture), box=box, whole_size=_size(picture))
 
 
 def _size(picture: Picture) -> tuple[int, int]:

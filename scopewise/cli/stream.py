@@ -14,7 +14,7 @@ from typer import Argument, Option
 from scopewise.cli.output import note, print_json
 from scopewise_schemas.base import Task
 from scopewise_schemas.errors import InputError
-from scopewise_schemas.options import STREAM_OPTIONS, parse_options
+from scopewise_schemas.options import check_stream_options, parse_options
 from scopewise_schemas.streams import StreamQuery, Summary
 
 if TYPE_CHECKING:
@@ -32,7 +32,9 @@ def stream(
     server: Annotated[str, Option(help="URLs, with commas between.")] = "http://127.0.0.1:8000",
     task: Task = Task.SURGERY,
     model: Annotated[str | None, Option(show_default="TASK-starter")] = None,
-    options: Annotated[str | None, Option(help="JSON with seed, steps or samples.")] = None,
+    options: Annotated[
+        str | None, Option(help="JSON with seed, steps, samples or threshold.")
+    ] = None,
     fps: Annotated[
         int | None,
         Option(min=1, max=1000, help="Frames sent for each second.", show_default="the model's"),
@@ -45,7 +47,11 @@ def stream(
     ] = False,
     lossless: Annotated[
         bool | None,
-        Option("--lossless/--jpeg", help="Send PNG or JPEG.", show_default="JPEG if it is live"),
+        Option(
+            "--lossless/--jpeg",
+            help="Send PNG or JPEG.",
+            show_default="JPEG if it is live or --realtime",
+        ),
     ] = None,
     device: Annotated[
         str | None, Option("--format", help="FFmpeg's input device, such as dshow.")
@@ -61,8 +67,7 @@ def stream(
     from scopewise_media.stills import encode_jpeg, encode_png
 
     chosen = parse_options(options).model_dump(exclude_unset=True)
-    if chosen.keys() - STREAM_OPTIONS:
-        raise InputError("A stream's only options are seed, steps and samples.")
+    check_stream_options(chosen)
     with (
         Client(server) as client,
         # Before the stream, so that a bad source leaves nothing on the server.
@@ -70,7 +75,8 @@ def stream(
         client.stream(StreamQuery(task=task, model=model, **chosen)) as live,
         _on_first_signal(video.stop),
     ):
-        lossless = not video.is_live if lossless is None else lossless
+        # At a recording's own pace there is no time to encode PNG.
+        lossless = not (video.is_live or realtime) if lossless is None else lossless
         # The server crops and judges each picture itself, as it does an upload's.
         frames = video.frames(
             fps or live.ready.sampling_fps, encode_png if lossless else encode_jpeg

@@ -18,7 +18,10 @@ if TYPE_CHECKING:
     from scopewise_training.train import Plan
 
 Data = Annotated[
-    str, typer.Argument(help="A dataset's folder, a sheet or index file, or the word phantom.")
+    list[str],
+    typer.Argument(
+        help="A dataset's folder, sheet or index, several of them, or the word phantom."
+    ),
 ]
 Layout = Annotated[
     str | None,
@@ -26,7 +29,7 @@ Layout = Annotated[
 ]
 Preset = Annotated[
     str | None,
-    typer.Option(help="starter, paper, phantom or tiny. By default starter, or phantom."),
+    typer.Option(help="starter (the default), fine-tuned, paper, phantom (for phantoms) or tiny."),
 ]
 Config = Annotated[Path | None, typer.Option(help="A TOML file that changes the preset.")]
 Assignments = Annotated[
@@ -75,8 +78,10 @@ def export(
     out: Annotated[Path, typer.Option(help="The bundle's folder.")],
     name: Annotated[str | None, typer.Option(help="By default, that of the folder.")] = None,
     int8: Annotated[
-        str | None,
-        typer.Option(metavar="DATA", help="Round the trunk, if DATA then scores as well."),
+        list[str] | None,
+        typer.Option(
+            metavar="DATA", help="Use int8, if DATA then scores as well. May be repeated."
+        ),
     ] = None,
     dataset: Layout = None,
 ) -> None:
@@ -146,7 +151,7 @@ def ablate(
 
 def _plan(
     task: Task,
-    data: str,
+    data: list[str],
     layout: str | None,
     preset: str | None,
     config: Path | None,

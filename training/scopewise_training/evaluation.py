@@ -21,7 +21,7 @@ from scopewise_training.tasks.base import Observer
 Report = EvaluationReport
 """This is its released name."""
 DECIMALS = 4
-SAMPLING_OPTIONS = frozenset({"seed", "steps", "samples"})
+SAMPLING_OPTIONS = frozenset({"seed", "steps", "samples", "threshold"})
 """An evaluation takes only these options.
 
 The others describe one recording, so they come from its labels.
@@ -55,7 +55,9 @@ def observe(
     manifest = analyser.manifest
     observer = observer_for(manifest.task, benchmark=benchmark, live=live)
     if foreign := options.model_dump(exclude_defaults=True).keys() - SAMPLING_OPTIONS:
-        raise InputError(f"An evaluation takes seed, steps and samples, but not {min(foreign)}.")
+        raise InputError(
+            f"An evaluation takes seed, steps, samples and threshold, but not {min(foreign)}."
+        )
     chosen = options.model_dump_json(exclude_defaults=True)
     return Observations(
         task=manifest.task,

@@ -18,8 +18,10 @@ from scopewise_models.diffusion import BETA_END, BETA_START, TRAIN_STEPS
 from scopewise_schemas.base import Schema
 from scopewise_schemas.errors import InputError
 from scopewise_schemas.manifest import (
+    BUNDLE_FORMAT,
     MANIFEST_FILE,
     NAME_PATTERN,
+    NEWEST_BUNDLE_FORMAT,
     Graph,
     Manifest,
     Preprocessing,
@@ -35,6 +37,7 @@ from scopewise_training.engine.backbones import (
 )
 from scopewise_training.engine.checkpoints import Run
 from scopewise_training.engine.graphs import ExportError, GraphSpec, compare, serialise
+from scopewise_training.engine.static_int8 import write_static_int8
 from scopewise_training.evaluation import observe, of_new_patients, summarise
 from scopewise_training.tasks import TASKS
 from scopewise_training.train import make_plan
@@ -67,16 +70,24 @@ def export(run: Run, out: Path, name: str | None = None, int8_on: Sequence[Case]
     replaced = _graphs_in(out)
     settings = TASKS[run.finished().record.task].recipe.check(run.record.settings).backbone
     backbone, scores = load_backbone(run, settings), {}
-    if int8_on and not any(isinstance(layer, nn.Linear) for layer in backbone.modules()):
-        raise InputError("--int8 speeds up linear layers, and this backbone has none.")
+    is_static = bool(int8_on) and (
+        settings.decoder or not any(isinstance(layer, nn.Linear) for layer in backbone.modules())
+    )
+    if is_static and not any(isinstance(layer, nn.Conv2d) for layer in backbone.modules()):
+        raise InputError("--int8 speeds up linear layers and convolutions. This backbone has none.")
     rounded = bool(int8_on) or run.record.trained_in_int8
+
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out.parent, prefix=".export-") as scratch:
         plain, draft = Path(scratch, "fp32", name), Path(scratch, "draft", name)
         if int8_on:
-            _write_bundle(plain, run, backbone, rounded=False)
-            round_weights(backbone)
-        differences = _write_bundle(draft, run, backbone, rounded=rounded)
+            differences = _write_bundle(plain, run, backbone, rounded=False)
+        if is_static:
+            write_static_int8(Bundle.open(plain), draft, int8_on)
+        else:
+            if int8_on:
+                round_weights(backbone)
+            differences = _write_bundle(draft, run, backbone, rounded=rounded)
         if int8_on:
             scores = check_scores(plain, draft, int8_on)
         stale = replaced - {path.name for path in draft.iterdir()}
@@ -103,7 +114,9 @@ def _write_bundle(folder: Path, run: Run, backbone: Backbone, *, rounded: bool) 
     torch.manual_seed(0)
     folder.mkdir(parents=True)
     assert run.record.config is not None
+    has_outlines = getattr(run.record.config, "outlines", False)
     manifest = Manifest(
+        format=NEWEST_BUNDLE_FORMAT if has_outlines else BUNDLE_FORMAT,
         name=folder.name,
         version=datetime.now(UTC).strftime(VERSION_FORM),
         config=run.record.config,
@@ -162,7 +175,7 @@ def _verify(folder: Path, specs: dict[str, GraphSpec]) -> dict[str, float]:
     }
 
 
-def validation_cases(run: Run, data: str, layout: str | None = None) -> list[Case]:
+def validation_cases(run: Run, data: str | Sequence[str], layout: str | None = None) -> list[Case]:
     """Return the validation part of the run's own data, or the new patients of any other."""
     record = run.record
     if not TASKS[record.task].recipe.int8_scores:

@@ -73,11 +73,18 @@ class BackboneSettings(Section):
     tuned: Literal["none", "last_stage", "all"] = "none"
     clip: Annotated[int, Field(ge=1, le=64)] = 1
     """MedVCR reads this many consecutive frames as one clip."""
+    decoder: NonNegativeInt = 0
+    """A feature pyramid of this width joins a timm model's scales. MedVCR then fine-tunes both
+    first, and `tuned` says only what goes on learning after that."""
 
     @model_validator(mode="after")
     def _fits_its_patches(self) -> Self:
         patch = PATCH_OF.get(self.name, 1)
         require(self.size % patch == 0, f"size must be a multiple of {patch} for {self.name}")
+        if self.decoder:
+            require(self.name not in PATCH_OF, "a decoder needs a timm model with several scales")
+            require(self.size % 32 == 0, "size must be a multiple of 32 with a decoder")
+            require(self.clip == 1, "a decoder reads one frame at a time, so clip must be 1")
         return self
 
 
@@ -87,6 +94,9 @@ class SplitSettings(Section):
     validation_share: Share = 0.15
     test_patients: tuple[str, ...] = ()
     """These are held out by name, besides the share."""
+    validation_patients: tuple[str, ...] = ()
+    validation_centres: tuple[str, ...] = ()
+    """These patients, and all of these centres, set the thresholds, besides the share."""
     folds: Annotated[int, Field(ge=2)] = 5
     fold: NonNegativeInt = 0
     """This fold, counted from 1, is tested on in place of the share and of the data's own split."""
@@ -158,7 +168,8 @@ class TrainingSettings(Section):
     @model_validator(mode="after")
     def _members_share_a_backbone(self) -> Self:
         require(
-            self.members == 1 or self.backbone.tuned == "none", "a tuned backbone has one member"
+            self.members == 1 or (self.backbone.tuned, self.backbone.decoder) == ("none", 0),
+            "a tuned backbone has one member",
         )
         return self
 
@@ -170,6 +181,15 @@ def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any
         nested = isinstance(value, Mapping) and isinstance(result.get(key), Mapping)
         result[key] = merged(result[key], value) if nested else value
     return result
+
+
+def absent_from(earlier: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the settings that an earlier release did not have, table by table."""
+    return {
+        key: absent_from(earlier[key], value) if key in earlier else value
+        for key, value in settings.items()
+        if key not in earlier or (isinstance(value, Mapping) and isinstance(earlier[key], Mapping))
+    }
 
 
 def current_spelling(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Opens DATA as a task's dataset, whatever its layout."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,14 +14,14 @@ from scopewise_training.data.sheets import Sheet
 from scopewise_training.data.tables import TableSchema, read_rows
 from scopewise_training.tasks import TASKS
 
-PHANTOM, INDEX, SHEET = "phantom", "index", "sheet"
+PHANTOM, INDEX, SHEET, STILLS = "phantom", "index", "sheet", "stills"
 INDEX_PLACES = ("index.csv", "frames/index.csv")
 _TABLE = re.compile(r"(?![.~]).*\.(csv|tsv|xlsx|xls|xlsm|ods)", re.IGNORECASE)
 
 
 def layouts(task: Task) -> list[str]:
     """Return the names that --dataset takes for a task."""
-    return [SHEET, INDEX, *TASKS[task].public_datasets]
+    return [SHEET, INDEX, *[STILLS] * bool(TASKS[task].stills), *TASKS[task].public_datasets]
 
 
 def draw_phantoms(task: Task, seeds: range, fps: float) -> Dataset:
@@ -55,8 +56,38 @@ def open_dataset(
     return replace(dataset, name=name, problems=log.problems, notes=log.notes)
 
 
+def open_datasets(
+    task: Task,
+    data: Sequence[str],
+    fps: float,
+    *,
+    name: str | None = None,
+    phantom_seeds: range = range(0),
+) -> Dataset:
+    """Read several sets as one. A name that two of them use is taken for one patient."""
+    if len(data) == 1:
+        return open_dataset(task, data[0], fps, name=name, phantom_seeds=phantom_seeds)
+    sets = []
+    for number, one in enumerate(data, 1):
+        try:
+            sets.append(open_dataset(task, one, fps, name=name, phantom_seeds=phantom_seeds))
+        except InputError as error:
+            raise InputError(f"Set {number}: {error}") from error
+    if len({tuple(one.phases) for one in sets}) > 1:
+        raise InputError("The sets name different phases, so they can't train one model.")
+    return Dataset(
+        [case for one in sets for case in one.cases],
+        sets[0].phases,
+        {patient: phases for one in sets for patient, phases in one.timelines.items()},
+        {code: message for one in sets for code, message in one.caveats.items()},
+        ", ".join(dict.fromkeys(one.name for one in sets)),
+        [f"Set {n}: {line}" for n, one in enumerate(sets, 1) for line in one.problems],
+        [f"Set {n}: {line}" for n, one in enumerate(sets, 1) for line in one.notes],
+    )
+
+
 def _read_table(task: Task, name: str, table: Path, fps: float, log: ProblemLog) -> Dataset:
-    if name == INDEX and (index := TASKS[task].index):
+    if index := {INDEX: TASKS[task].index, STILLS: TASKS[task].stills}.get(name):
         return index.read(read_rows(table, index.schema, log), table, fps, log)
     sheet = Sheet(table, TASKS[task].sheet.schema, log)
     dataset = TASKS[task].sheet.read(sheet, fps)
@@ -97,6 +128,10 @@ def _public_dataset_with(task: Task, file: Path) -> str | None:
 
 def _kind_of_table(task: Task, table: Path) -> str:
     is_named_so = table.name in INDEX_PLACES
+    if stills := TASKS[task].stills:
+        columns = stills.schema.columns_in(table)
+        if set(stills.schema.required) <= columns and columns & {"mask", "boxes"}:
+            return INDEX if "sequence" in columns else STILLS
     if (index := TASKS[task].index) is None:
         return INDEX if is_named_so else SHEET
     schema = index.schema

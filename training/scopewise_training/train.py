@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -23,7 +23,7 @@ from scopewise_training.engine.checkpoints import Run, RunRecord
 from scopewise_training.engine.distributed import accelerator
 from scopewise_training.engine.job import Job
 from scopewise_training.settings import PATCHES, TrainingSettings
-from scopewise_training.sources import PHANTOM, open_dataset
+from scopewise_training.sources import PHANTOM, open_datasets
 from scopewise_training.tasks import TASKS
 
 UNTRAINED_BACKBONE = {
@@ -110,7 +110,8 @@ class Plan:
         trained_on = f"{about.trained_on} ({counted})" if about.trained_on else counted
         fingerprints = {case.fingerprint for case in seen}
         caveats = self.dataset.caveats | TASKS[self.task].recipe.caveats(self.settings)
-        if not backbone.pretrained and backbone.tuned != "all" and backbone.name != PATCHES:
+        learns_whole = backbone.tuned == "all" or backbone.decoder
+        if not backbone.pretrained and not learns_whole and backbone.name != PATCHES:
             caveats |= UNTRAINED_BACKBONE
         if self.earlier:
             before = self.earlier.record.provenance
@@ -130,7 +131,7 @@ class Plan:
 
 def make_plan(
     task: Task,
-    data: str,
+    data: str | Sequence[str],
     preset: str | None = None,
     overrides: Mapping[str, Any] | None = None,
     *,
@@ -143,9 +144,9 @@ def make_plan(
     """
     if earlier and earlier.finished().record.task != task:
         raise InputError(f"The --from run is for {earlier.record.task}.")
-    recipe = TASKS[task].recipe
+    recipe, sets = TASKS[task].recipe, [data] if isinstance(data, str) else list(data)
     name = preset or (
-        earlier.record.preset if earlier else PHANTOM if data == PHANTOM else "starter"
+        earlier.record.preset if earlier else PHANTOM if sets == [PHANTOM] else "starter"
     )
     chosen, inherited = recipe.preset(name), {}
     if earlier:
@@ -154,7 +155,7 @@ def make_plan(
         inherited["about"] = earlier.record.settings["about"] | {"trained_on": "", "limits": ""}
     settings = recipe.check(chosen, inherited, overrides or {})
     seeds = range(TRAINING_SEEDS, TRAINING_SEEDS + settings.phantoms)
-    dataset = open_dataset(task, data, settings.fps, name=layout, phantom_seeds=seeds)
+    dataset = open_datasets(task, sets, settings.fps, name=layout, phantom_seeds=seeds)
     return Plan(task, name, settings, dataset, earlier)
 
 
@@ -177,6 +178,8 @@ def train(
             if source.has(name) and not run.has(name):
                 run.write(name, source.read(name))
     if run.record.config is None:
+        # A run from an earlier release lacks some settings, whose defaults do as that one did.
+        plan = replace(plan, settings=TASKS[plan.task].recipe.check(run.record.settings))
         cache = cache or out / "cache"
         job = Job(run, plan.dataset, plan.split, plan.settings, cache, progress, plan.earlier)
         with _tiny_numbers_as_zero():

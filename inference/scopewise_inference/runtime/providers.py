@@ -54,6 +54,8 @@ class Runtime:
             _load_gpu_libraries()
 
     def precision_of(self, role: str, graph: Graph) -> Literal["fp32", "fp16", "int8"]:
+        if graph.activations == "int8":
+            return "int8"
         if self._precision == "auto" and self.provider == CPU:
             return graph.weights
         is_halved = (self._precision, self.provider, role) == ("auto", TENSORRT, "trunk")
@@ -81,15 +83,19 @@ class Runtime:
         """Return a new session, which has run once."""
         precision = self.precision_of(role, graph)
         providers: list[str | tuple[str, dict[str, str]]] = [self.provider]
+        is_static = graph.activations == "int8"
         if self.provider == CPU:
-            content = for_cpu(content, int8=precision == "int8")
+            content = content if is_static else for_cpu(content, int8=precision == "int8")
         elif self.provider == TENSORRT:
             options = tensorrt_options(graph, self._cache, fp16=precision == "fp16")
             providers = [(TENSORRT, options), CUDA]
 
         def on(threads: int) -> onnxruntime.InferenceSession:
             opened = onnxruntime.InferenceSession(
-                content, session_options(threads), providers, enable_fallback=False
+                content,
+                session_options(threads, static_int8=is_static),
+                providers,
+                enable_fallback=False,
             )
             # A provider whose libraries fail to load is dropped with only a line in the log.
             if opened.get_providers()[0] != self.provider:
@@ -123,6 +129,8 @@ def tensorrt_options(graph: Graph, cache: Path | None, *, fp16: bool = False) ->
         for key, bound in (("min", "smallest"), ("opt", "usual"), ("max", "largest"))
         if varying
     }
+    if graph.activations == "int8":
+        options["trt_int8_enable"] = "True"
     if fp16:
         options |= {"trt_fp16_enable": "True", "trt_layer_norm_fp32_fallback": "True"}
     if cache is not None:
@@ -158,11 +166,11 @@ def _load_gpu_libraries() -> None:
         importlib.import_module("tensorrt_libs")
 
 
-def session_options(threads: int) -> onnxruntime.SessionOptions:
+def session_options(threads: int, *, static_int8: bool = False) -> onnxruntime.SessionOptions:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
     # Expand int8 weights once, at load, and not on every run. TensorRT would refuse them.
-    options.add_session_config_entry("session.disable_quant_qdq", "1")
+    options.add_session_config_entry("session.disable_quant_qdq", str(int(not static_int8)))
     # This cure halves the speed, and the runtime would apply it to CPUs that don't need it.
     options.add_session_config_entry("session.x64quantprecision", str(int(products_overflow())))
     options.intra_op_num_threads = threads

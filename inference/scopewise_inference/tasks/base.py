@@ -49,6 +49,8 @@ class LiveTask:
     """Describes a task's streams: who answers them, and how they are summed up."""
 
     tracker: Callable[[Any, Options], Tracker]
+    states: tuple[type, ...]
+    """A tracker's state is one of these dataclasses. Streams store it."""
     kept_fps: Callable[[Manifest], float]
     """This gives how many answers a second the stream's result keeps."""
     reply: type[PhaseReply | PolypReply]
@@ -72,6 +74,8 @@ class InferenceTask:
     analyser: type[Analyser]
     live: LiveTask | None
     """It is None for a task that can't be streamed."""
+    outlining: type[Analyser] | None = None
+    """This analyser serves the task's bundles that have `outlines`."""
 
 
 def check_frame_time(time_s: float, previous_s: float) -> None:

@@ -65,7 +65,7 @@ class MammographyAnalyser(MedVCRAnalyser):
         output = self._read(tokens, regions)
         _, by_frame = self._read_video([output], [0])
         contrast = self._contrast(output, reference, regions, options, key=list(Side).index(side))
-        return output, self._probability((by_frame[0] + contrast)[0])
+        return output, self.probability((by_frame[0] + contrast)[0])
 
     def _redraw(self, picture: Picture, region: Mask, options: Options, stage: int) -> Picture:
         """Redraw in the one orientation that the generator knows, and keep the change grey."""

@@ -13,7 +13,7 @@ from scopewise_inference.ood import UNFAMILIAR_FRAME, OodCounter
 from scopewise_inference.tasks import live_task
 from scopewise_inference.tasks.base import Answers
 from scopewise_schemas.errors import InputError
-from scopewise_schemas.options import parse_options
+from scopewise_schemas.options import STREAM_OPTIONS, parse_options
 from scopewise_schemas.results import Input, Notice
 from scopewise_schemas.streams import NotAssessed, StreamQuery, Summary
 from scopewise_service.errors import BusyError
@@ -30,7 +30,7 @@ from scopewise_service.storage.scratch import Scratch
 
 logger = logging.getLogger(__name__)
 
-_OPTIONS = {"seed", "steps", "samples"}
+_OPTIONS = set(STREAM_OPTIONS)
 _ABANDONED = Notice(
     code="partial_recording",
     message="The stream broke off and was not resumed. What followed its last step is missing.",
@@ -74,13 +74,14 @@ class StreamManager:
     def start(self, ref: Ref, query: StreamQuery) -> Stream:
         live = live_task(query.task)
         analyser = self._models.analyser(query.task, query.model or None)
+        options = parse_options(query.model_dump_json(include=_OPTIONS, exclude_none=True))
         header = StreamHeader(
             format=1,
             created_at=datetime.now(UTC),
-            model=analyser.model,
+            model=analyser.model_for(options),
             caveats=analyser.caveats,
             fps=query.fps,
-            options=parse_options(query.model_dump_json(include=_OPTIONS, exclude_none=True)),
+            options=options,
             kept_fps=live.kept_fps(analyser.manifest),
         )
         stream = Stream(analyser, header, self._journal(ref))

@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from functools import reduce
 from operator import or_
-from typing import TYPE_CHECKING, Any, Literal, get_type_hints
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import ConfigDict, ValidationError
 
@@ -35,8 +35,9 @@ if TYPE_CHECKING:
     TrackerState = Any
 else:
     # A checkpoint holds what any task's tracker returns from `state`.
-    _TRACKERS = [task.live.tracker for task in TASKS.values() if task.live]
-    TrackerState = reduce(or_, (get_type_hints(one.state)["return"] for one in _TRACKERS))
+    TrackerState = reduce(
+        or_, (state for task in TASKS.values() if task.live for state in task.live.states)
+    )
 
 
 class StreamHeader(Schema):

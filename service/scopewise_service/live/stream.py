@@ -33,7 +33,8 @@ class LiveFrame:
 
 class Stream:
     def __init__(self, analyser: Analyser, header: StreamHeader, journal: Journal) -> None:
-        self.header, self.journal, self.model = header, journal, analyser.model
+        self.header, self.journal = header, journal
+        self.model = analyser.model_for(header.options)
         self.next_seq = 0
         self._threads, self._least_side = analyser.threads, analyser.least_side
         self._task = live_task(header.model.task)

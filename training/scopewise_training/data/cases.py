@@ -48,6 +48,8 @@ class Annotation:
     stage: Stage | None = None
     os: tuple[float, float] | None = None
     side: Side | None = None
+    is_box: bool = False
+    """It says that the mask is the lesions' boxes, filled."""
 
 
 @dataclass(frozen=True)
@@ -107,6 +109,8 @@ class Case:
     stage_times_s: Mapping[Stage, float] = field(default_factory=dict)
     crop: Callable[[Picture, float], Frame] | None = None
     """It crops and checks a picture, given its time. None stands for a scope's field of view."""
+    centre: str | None = None
+    """This is the hospital that it comes from, in lower case."""
 
     @property
     def has_lesion(self) -> bool:

@@ -27,6 +27,11 @@ class Split:
         patients = {case.patient for case in self.seen + self.test}
         if not {name.casefold() for name in settings.test_patients} <= patients:
             yield "split.test_patients names a patient who is not in the data."
+        if not {name.casefold() for name in settings.validation_patients} <= patients:
+            yield "split.validation_patients names a patient who is not in the data."
+        centres = {case.centre for case in self.seen + self.test}
+        if not {name.casefold() for name in settings.validation_centres} <= centres:
+            yield "split.validation_centres names a centre that is not in the data."
         if count := self._on_two_sides(lambda case: case.patient):
             yield f"{count} of the patients are on both sides of a split. Give each one side."
         elif count := self._on_two_sides(lambda case: case.fingerprint):
@@ -56,7 +61,10 @@ def split_cases(cases: list[Case], settings: SplitSettings) -> Split:
         by_patient[case.patient].append(case)
     parts = [] if settings.fold else [(case.patient, case.part) for case in cases if case.part]
     given = dict(parts) | {patient: part for patient, part in parts if part != "train"}
-    chosen: dict[str, Part] = {name.casefold(): "test" for name in settings.test_patients}
+    centres = {name.casefold() for name in settings.validation_centres}
+    named = [*settings.validation_patients, *(c.patient for c in cases if c.centre in centres)]
+    chosen: dict[str, Part] = {name.casefold(): "validation" for name in named}
+    chosen |= {name.casefold(): "test" for name in settings.test_patients}
     drawn = [p for p in by_patient if p not in chosen and given.get(p, "train") == "train"]
 
     # Patients with and without a lesion, or with few and many phases, are drawn separately.

@@ -17,6 +17,7 @@ from scopewise_models.backbones import (
     inflated,
     without_time_stride,
 )
+from scopewise_models.detector import FeaturePyramid, PyramidBackbone
 from scopewise_schemas.errors import InputError
 from scopewise_training.engine.checkpoints import Run
 from scopewise_training.engine.graphs import DynamicAxis, GraphSpec, int8_grid
@@ -46,6 +47,11 @@ def build_backbone(settings: BackboneSettings) -> Backbone:
         raise InputError(
             f"{settings.name} can't be built at this backbone.size: {cause}"
         ) from error
+    return with_tuned_part(backbone, settings)
+
+
+def with_tuned_part(backbone: Backbone, settings: BackboneSettings) -> Backbone:
+    """Let the part of a frozen backbone that the settings name learn."""
     if settings.tuned != "none":
         (backbone if settings.tuned == "all" else backbone.last_stage()).requires_grad_(True)
     return backbone.eval()
@@ -113,6 +119,8 @@ def backbone_spec(backbone: Backbone, clip: int = 1) -> GraphSpec:
 
 
 def _build(settings: BackboneSettings) -> Backbone:
+    if settings.decoder and (settings.name in FROM_TORCHVISION or settings.name.startswith(I3D)):
+        raise InputError("backbone.decoder needs one of timm's models for single pictures.")
     if settings.name == PATCHES:
         return PatchBackbone(settings.size, PATCH_OF[PATCHES])
     if settings.name == DINOV2:
@@ -127,6 +135,10 @@ def _timm(settings: BackboneSettings) -> Backbone:
     known = timm.get_pretrained_cfg(name)
     assert known is not None
     sized: dict[str, Any] = {"img_size": settings.size} if known.fixed_input_size else {}
+    if settings.decoder:
+        encoder: Any = timm.create_model(name, settings.pretrained, features_only=True, **sized)
+        pyramid = FeaturePyramid(encoder, encoder.feature_info.channels(), settings.decoder)
+        return PyramidBackbone(pyramid, settings.size, (known.mean, known.std))
     network: Any = timm.create_model(name, settings.pretrained, num_classes=0, **sized)
     colours, last_stage = (known.mean, known.std), network.feature_info[-1]["module"]
     if name == settings.name:

@@ -15,12 +15,15 @@ from scopewise_inference.runtime import Runtime
 from scopewise_inference.runtime.sessions import Floats, Session
 from scopewise_media.frame import Picture, resize
 from scopewise_models.adapter import Projection
+from scopewise_models.backbones import Backbone
+from scopewise_schemas.errors import InputError
 from scopewise_training.engine.backbones import (
     BACKBONE_NAME,
     backbone_spec,
     build_backbone,
     is_kept_in_run,
     trains_in_int8,
+    with_tuned_part,
 )
 from scopewise_training.engine.cache import Column, MemmapCache, Record
 from scopewise_training.engine.graphs import serialise
@@ -43,6 +46,20 @@ def weights_digest(module: nn.Module) -> str:
     return digest.hexdigest()
 
 
+def _initial_backbone(job: Job) -> Backbone:
+    settings = job.settings.backbone
+    if settings.decoder:
+        raise InputError(
+            f"backbone.decoder learns from lesions, which {job.run.record.task} lacks."
+        )
+    kept = job.earlier is not None and job.earlier.has(BACKBONE_NAME)
+    backbone = build_backbone(
+        settings.model_copy(update={"pretrained": False}) if kept else settings
+    )
+    job.warm_start(BACKBONE_NAME, backbone)
+    return backbone
+
+
 class FeatureExtractor(nn.Module):
     """Turns cached inputs into tokens.
 
@@ -50,16 +67,14 @@ class FeatureExtractor(nn.Module):
     clips or costs nothing, the cache holds pictures, and the backbone is part of this module.
     """
 
-    def __init__(self, job: Job, *, recompute: bool = False) -> None:
+    def __init__(
+        self, job: Job, *, recompute: bool = False, fine_tuned: Backbone | None = None
+    ) -> None:
         """With `recompute`, hold only a few frames' activations, at the cost of a second pass."""
         super().__init__()
         self._job, self._recompute, settings = job, recompute, job.settings.backbone
         job.seed(BACKBONE_NAME)
-        kept = job.earlier is not None and job.earlier.has(BACKBONE_NAME)
-        backbone = build_backbone(
-            settings.model_copy(update={"pretrained": False}) if kept else settings
-        )
-        job.warm_start(BACKBONE_NAME, backbone)
+        backbone = with_tuned_part(fine_tuned, settings) if fine_tuned else _initial_backbone(job)
         self.size, self.grid, self.channels = backbone.size, backbone.grid, backbone.channels
         is_live = settings.tuned != "none" or settings.clip > 1 or settings.name == PATCHES
         self.live = backbone.to(job.device) if is_live else None

@@ -50,6 +50,8 @@ class TrainingTask:
     sheet: SheetReader
     index: IndexReader | None
     """It is None where the task's sheet serves as its index too."""
+    stills: IndexReader | None = None
+    """It reads an index of unrelated stills with masks or boxes, if the task has one."""
     public_datasets: Mapping[str, PublicDataset]
     """Each is listed under its name for --dataset. There may be none."""
 

@@ -1,25 +1,22 @@
-"""Scores a colonoscopy's frames with MedVCR, and joins the high scores into episodes."""
+"""Scores a colonoscopy's frames with MedVCR's frame and video heads, over a sliding window."""
 
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import pairwise
-from statistics import median
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from scopewise_inference.analyser import Analysis, ResultImages, nothing_usable, sequence_notices
+from scopewise_inference.analyser import ResultImages
 from scopewise_inference.bundle import Bundle
 from scopewise_inference.counterfactual import suspected_region
 from scopewise_inference.medvcr import FrameOutput, MedVCRAnalyser, whole_picture
-from scopewise_inference.reader import LONGEST_HOLD_S, FrameReader, in_clips, middle
+from scopewise_inference.reader import FrameReader, in_clips, middle
 from scopewise_inference.runtime import Floats, Runtime
-from scopewise_media.drawing import BLUE, Band, Lane, draw_timeline, spans_of
+from scopewise_inference.tasks.colonoscopy.episodes import PolypAnalyser, Scored
 from scopewise_media.frame import Frame, Picture
 from scopewise_schemas.manifest import ColonoscopyConfig
 from scopewise_schemas.options import Options
-from scopewise_schemas.results import ColonoscopyResult, Episode, FrameScore, Result
 
 Clip = list[tuple[Frame, float]]
 """A clip lists frames, each with the time until which it stands."""
@@ -72,55 +69,6 @@ class BenignLogits:
         return self._lowest, self._highest
 
 
-BRIDGED_DIP_S = 0.5
-"""An episode goes on through a dip below the threshold that is no longer than this."""
-MAX_ILLUSTRATED = 8
-
-
-@dataclass(frozen=True)
-class Scored:
-    frame: Frame
-    """This frame is shown for this time."""
-    start_s: float
-    end_s: float
-    score: float
-    heatmap: Floats
-
-
-class EpisodeFinder:
-    def __init__(self, threshold: float) -> None:
-        self._threshold = threshold
-        self.episodes: list[Episode] = []
-        self.highest: Scored | None = None
-        self._peaks: dict[int, Scored] = {}
-        self._seen_until_s = 0.0
-        self._open = False
-
-    def add(self, scored: Scored) -> None:
-        start_s = scored.start_s
-        # Time that was not assessed ends an episode.
-        self._open &= start_s <= self._seen_until_s
-        self._seen_until_s = scored.end_s
-        if self.highest is None or scored.score > self.highest.score:
-            self.highest = scored
-        if scored.score < self._threshold:
-            return
-        peak = scored.score
-        if self._open and start_s - self.episodes[-1].end_s <= BRIDGED_DIP_S:
-            last = self.episodes.pop()
-            start_s, peak = last.start_s, max(last.peak_score, peak)
-        self.episodes.append(Episode(start_s=start_s, end_s=scored.end_s, peak_score=peak))
-        self._open = True
-        if scored.score == peak:
-            self._peaks[len(self.episodes)] = scored
-            if len(self._peaks) > MAX_ILLUSTRATED:
-                del self._peaks[min(self._peaks, key=lambda number: self._peaks[number].score)]
-
-    def peaks(self) -> list[Scored]:
-        """Return the peak frames of the highest episodes, in order of time."""
-        return [self._peaks[number] for number in sorted(self._peaks)]
-
-
 def sliding_windows(
     snippets: Iterable[Snippet], size: int
 ) -> Iterator[tuple[list[Snippet], slice]]:
@@ -146,18 +94,14 @@ def smoothed(logits: Floats, times_s: ArrayLike, smoothing_s: float) -> Floats:
     return np.asarray(weights @ logits / weights.sum(1), np.float32)
 
 
-class ColonoscopyAnalyser(MedVCRAnalyser):
+class ColonoscopyAnalyser(PolypAnalyser, MedVCRAnalyser):
+    """Scores whole frames with the paper's heads. It gives no outlines."""
+
     def __init__(self, bundle: Bundle, runtime: Runtime) -> None:
         super().__init__(bundle, runtime)
         assert isinstance(bundle.manifest.config, ColonoscopyConfig)
         self.config = bundle.manifest.config
         self._regions = whole_picture(self.manifest.preprocessing.grid)
-
-    @staticmethod
-    def draw_timeline(result: Result) -> Picture | None:
-        assert isinstance(result, ColonoscopyResult)
-        lanes = [Lane("Episodes", BLUE, spans_of(result.episodes))]
-        return draw_timeline(result, lanes, "Polyp score", BLUE, _score_bands(result))
 
     def read_alone(self, frame: Frame, tokens: Floats) -> FrameOutput:
         """Read a live frame. A video backbone gets a clip in which it stands still."""
@@ -178,32 +122,15 @@ class ColonoscopyAnalyser(MedVCRAnalyser):
         logits = video_logits + np.array(contrasts, np.float32)
         return list(map(self._probability, smoothed(logits, times_s, self.config.smoothing_s)))
 
-    def _analyse(self, reader: FrameReader, options: Options) -> Analysis:
-        frames, finder = [], EpisodeFinder(self.config.threshold)
-        for scored in self._score(self._snippets(reader), options):
-            frames.append(FrameScore(time_s=scored.start_s, score=scored.score))
-            finder.add(scored)
-        if finder.highest is None:
-            reason = nothing_usable(reader.unassessed.stretches)
-            return Analysis(
-                ColonoscopyResult(**self._common_fields(reader, options, reason=reason))
-            )
+    def _scored_frames(self, reader: FrameReader, options: Options) -> Iterator[Scored]:
+        return self._score(self._snippets(reader), options)
 
-        images = ResultImages()
-        for peak in finder.peaks():
-            frame = peak.frame.in_full()
-            height, width = frame.picture.shape[:2]
-            region = suspected_region(peak.heatmap, width, height)
-            self._illustrate(images, frame, region, options)
-        if not finder.episodes:
-            self._illustrate(images, finder.highest.frame.in_full(), None, options)
-        result = ColonoscopyResult(
-            **self._common_fields(reader, options, *sequence_notices(reader)),
-            images=images.images,
-            frames=frames,
-            episodes=finder.episodes,
-        )
-        return Analysis(result, images.pictures)
+    def _illustrate_peak(self, images: ResultImages, peak: Scored, options: Options) -> None:
+        assert peak.frame is not None
+        frame, region = peak.frame.in_full(), None
+        if peak.heatmap is not None and peak.score >= self.threshold(options):
+            region = suspected_region(peak.heatmap, *frame.picture.shape[1::-1])
+        self._illustrate(images, frame, region, options)
 
     def _snippets(self, reader: FrameReader) -> Iterator[Snippet]:
         length, previous = self.manifest.preprocessing.clip, None
@@ -230,11 +157,13 @@ class ColonoscopyAnalyser(MedVCRAnalyser):
         for window, answered in sliding_windows(snippets, self.config.window):
             if self.config.dual:
                 self._draw([one for one in window if benign.is_due(one.index)], benign, options)
-                self._draw(self._undecided(window, answered, benign), benign, options)
+                self._draw(self._undecided(window, answered, benign, options), benign, options)
             scores = self._scores(window, benign.usual if self.config.dual else None)
             for snippet, score in zip(window[answered], scores[answered], strict=True):
                 for start_s, end_s in snippet.spans:
-                    yield Scored(snippet.key, start_s, end_s, score, snippet.observed.heatmap)
+                    yield Scored(
+                        start_s, end_s, score, snippet.key, heatmap=snippet.observed.heatmap
+                    )
 
     def _scores(self, window: list[Snippet], default_logit: float | None) -> list[float]:
         """Score a window. A counterfactual not drawn has `default_logit`; None is no contrast."""
@@ -247,11 +176,13 @@ class ColonoscopyAnalyser(MedVCRAnalyser):
         embeddings, times_s = [one.embeddings for one in window], [one.key.time_s for one in window]
         return self.window_scores(embeddings, contrasts, list(range(len(window))), times_s)
 
-    def _undecided(self, window: list[Snippet], part: slice, benign: BenignLogits) -> list[Snippet]:
+    def _undecided(
+        self, window: list[Snippet], part: slice, benign: BenignLogits, options: Options
+    ) -> list[Snippet]:
         """Return the snippets that a counterfactual so far would put across the threshold."""
         highest, lowest = (self._scores(window, logit)[part] for logit in benign.extremes)
         ranges = zip(window[part], lowest, highest, strict=True)
-        return [snippet for snippet, low, high in ranges if low < self.config.threshold <= high]
+        return [snippet for snippet, low, high in ranges if low < self.threshold(options) <= high]
 
     def _draw(self, snippets: list[Snippet], benign: BenignLogits, options: Options) -> None:
         drawn = self.threads.ahead(
@@ -261,16 +192,3 @@ class ColonoscopyAnalyser(MedVCRAnalyser):
         for snippet, logit in drawn:
             snippet.if_benign = logit
             benign.add(logit)
-
-
-def _score_bands(result: ColonoscopyResult) -> list[Band]:
-    """Give each score the time until the next frame, scored or not, unless a gap comes first."""
-    times_s = [frame.time_s for frame in result.frames]
-    starts_s = sorted([*times_s, *(gap.start_s for gap in result.not_assessed)])
-    holds_s = {before: after - before for before, after in pairwise(starts_s)}
-    usual_s = median(holds_s.values() or [1])
-    holds_s = {time_s: hold_s for time_s, hold_s in holds_s.items() if hold_s <= LONGEST_HOLD_S}
-    return [
-        Band(frame.time_s, frame.time_s + holds_s.get(frame.time_s, usual_s), 0, frame.score)
-        for frame in result.frames
-    ]

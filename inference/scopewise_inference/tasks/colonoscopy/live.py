@@ -5,30 +5,19 @@ surgery, no other frame leaves a trace. So a score depends neither on the camera
 a busy server has skipped, and a counterfactual is drawn only once a second.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from scopewise_inference.ood import UNFAMILIAR_FRAME
 from scopewise_inference.reader import (
-    LONGEST_HOLD_S,
-    FrameSource,
-    UnassessedTime,
-    end_of_step,
     second_of,
 )
 from scopewise_inference.runtime.profiling import step
-from scopewise_inference.tasks.colonoscopy.analyser import (
-    ColonoscopyAnalyser,
-    EpisodeFinder,
-    Scored,
-)
+from scopewise_inference.tasks.colonoscopy.analyser import ColonoscopyAnalyser
 from scopewise_media.fov import CropState, FovCropper
-from scopewise_media.frame import Box, Frame, Picture
+from scopewise_media.frame import Frame, Picture
 from scopewise_schemas.options import Options
-from scopewise_schemas.results import FrameScore, Model
 from scopewise_schemas.streams import LiveScore
 
 
@@ -54,7 +43,7 @@ class PolypTrackerState:
 
 class PolypTracker:
     def __init__(self, analyser: ColonoscopyAnalyser, options: Options) -> None:
-        analyser.check_cost(options)
+        analyser.check_options(options)
         self._analyser, self._options = analyser, options
         self._state = PolypTrackerState(second=-1, glimpses=[], if_benign=None, framing=None)
         self._cropper = FovCropper()
@@ -109,55 +98,3 @@ class PolypTracker:
 
     def _place(self, features: FrameFeatures) -> int:
         return second_of(features.time_s * self._analyser.manifest.fps)
-
-
-def replay(
-    analyser: ColonoscopyAnalyser, source: FrameSource, options: Options
-) -> Iterator[LiveScore | str]:
-    """Yield the answers that a stream of a recording's sampled frames would get."""
-    tracker = PolypTracker(analyser, options)
-    for time_s, picture in source.pictures(analyser.manifest.fps):
-        yield tracker.feed(picture, time_s)
-
-
-_NOTHING_SHOWN = Frame(0, np.zeros((1, 1, 3), np.uint8), Box(0, 0, 1, 1))
-"""A stream keeps no picture to show for an episode."""
-_NO_HEATMAP = np.zeros((1, 1), np.float32)
-
-
-class PolypTimeline:
-    """Joins a stream's scores into episodes, as an upload's are.
-
-    The first answer of each 1/fps stands until the next, so it counts only when that comes.
-    """
-
-    def __init__(self, model: Model, fps: float) -> None:
-        assert model.threshold is not None
-        self._finder, self._unassessed = EpisodeFinder(model.threshold), UnassessedTime()
-        self._fps = fps
-        self._held: tuple[float, FrameScore | str] | None = None
-
-    def add(self, time_s: float, answer: FrameScore | str) -> None:
-        if self._held is None or self._slot(time_s) != self._slot(self._held[0]):
-            self._count_held(time_s)
-            self._held = time_s, answer
-
-    def finish(self) -> dict[str, Any]:
-        if self._held:
-            self._count_held(end_of_step(self._held[0], self._fps))
-        return {"episodes": self._finder.episodes, "not_assessed": self._unassessed.stretches}
-
-    def _slot(self, time_s: float) -> tuple[int, int]:
-        """Number a time's slot. A second starts a new one, as its first frame is always kept."""
-        return second_of(time_s), second_of(time_s * self._fps)
-
-    def _count_held(self, end_s: float) -> None:
-        if self._held is None:
-            return
-        (start_s, answer), self._held = self._held, None
-        if end_s - start_s > LONGEST_HOLD_S:
-            end_s = round(start_s + 1 / self._fps, 9)
-        if isinstance(answer, str):
-            self._unassessed.add(start_s, end_s, answer)
-        else:
-            self._finder.add(Scored(_NOTHING_SHOWN, start_s, end_s, answer.score, _NO_HEATMAP))

@@ -129,7 +129,7 @@ class ColposcopyAnalyser(MedVCRAnalyser):
             prediction.output, reference, prediction.regions, options, stage=stage
         )
         logits = video + contrast
-        return [self._probability(logits[index]) for index in upright(prediction.dial)[1]]
+        return [self.probability(logits[index]) for index in upright(prediction.dial)[1]]
 
     def _read_views(
         self,

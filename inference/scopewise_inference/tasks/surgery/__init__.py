@@ -1,7 +1,12 @@
 """Finds surgical phases with MetaDiff."""
 
 from scopewise_inference.tasks.base import InferenceTask, LiveTask
-from scopewise_inference.tasks.surgery.analyser import PhaseTimeline, PhaseTracker, SurgeryAnalyser
+from scopewise_inference.tasks.surgery.analyser import (
+    PhaseTimeline,
+    PhaseTracker,
+    PhaseTrackerState,
+    SurgeryAnalyser,
+)
 from scopewise_schemas.results import SurgeryResult
 from scopewise_schemas.streams import PhaseReply
 
@@ -9,6 +14,7 @@ TASK = InferenceTask(
     SurgeryAnalyser,
     LiveTask(
         tracker=PhaseTracker,
+        states=(PhaseTrackerState,),
         kept_fps=lambda manifest: 1,
         reply=PhaseReply,
         result=SurgeryResult,

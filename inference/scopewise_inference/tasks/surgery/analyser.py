@@ -114,6 +114,7 @@ class PhaseTracker:
     """Tracks one operation's state. Only the first frame of each second changes it."""
 
     def __init__(self, analyser: SurgeryAnalyser, options: Options) -> None:
+        analyser.check_options(options)
         schedule = analyser.manifest.schedule
         self._analyser, self._seed, self._steps = analyser, options.seed, options.steps
         self._noise_shape = (2, options.samples or schedule.samples, len(analyser.config.phases))

@@ -90,8 +90,6 @@ def medvcr_graphs(
     frames: int,
 ) -> dict[str, GraphSpec]:
     """Load a run's generator and ensemble, and describe their three graphs."""
-    generator = Generator(settings.generator)
-    run.load("generator", generator)
     members = [
         Learner(backbone.channels, settings.learner, outputs) for _ in range(settings.members)
     ]
@@ -108,7 +106,7 @@ def medvcr_graphs(
         return {"embeddings": embeddings, "positions": torch.arange(length)[None]}
 
     return {
-        "generator": _generator_graph(generator),
+        "generator": generator_graph(run, settings),
         "frame": GraphSpec(learner, learner.read_frames, frame, ["logits", "embedded", "evidence"]),
         "video": GraphSpec(
             learner, learner.read_video, video, ["overall", "by_frame"], DynamicAxis(frames, frames)
@@ -116,7 +114,9 @@ def medvcr_graphs(
     }
 
 
-def _generator_graph(generator: Generator) -> GraphSpec:
+def generator_graph(run: Run, settings: MedVCRSettings) -> GraphSpec:
+    generator = Generator(settings.generator)
+    run.load("generator", generator)
     size = generator.config.size
 
     def inputs(_: int) -> dict[str, Tensor]:

@@ -23,7 +23,9 @@ MALIGNANT_FROM = 0.25
 """This share of a malignant patch is lesion. A patch with less, but some, has no known state."""
 
 
-def train_generator(job: Job, table: FrameTable, settings: MedVCRSettings) -> Generator:
+def train_generator(
+    job: Job, table: FrameTable, settings: MedVCRSettings, *, inpaints_only: bool = False
+) -> Generator:
     """Train the generator on whole frames and on patches (Eq. 13)."""
     job.seed("generator")
     # Convolutions are nearly twice as fast on a CPU in this layout.
@@ -38,10 +40,11 @@ def train_generator(job: Job, table: FrameTable, settings: MedVCRSettings) -> Ge
         chosen = rows[torch.randint(len(rows), (plan.batch,))]
         whole, size = max(round(WHOLE_FRAME_SHARE * plan.batch), 1), settings.generator.size
         clean, condition = patch_examples(table, chosen, size)
-        clean[:whole] = _pictures(table, chosen[:whole], size)
-        following = _following(table, chosen[:whole], table.health[chosen[:whole]], size)
-        for column, replacement in zip(condition, following, strict=True):
-            column[:whole] = replacement
+        if not inpaints_only:
+            clean[:whole] = _pictures(table, chosen[:whole], size)
+            following = _following(table, chosen[:whole], table.health[chosen[:whole]], size)
+            for column, replacement in zip(condition, following, strict=True):
+                column[:whole] = replacement
         with job.autocast():
             return {"denoising": generator.loss(clean.to(job.device), _to(condition, job.device))}
 

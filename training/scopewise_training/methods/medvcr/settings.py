@@ -3,12 +3,13 @@
 import math
 from typing import Any
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt
 
 from scopewise_models.adapter import AdapterConfig
 from scopewise_models.medvcr.generator import GeneratorConfig
 from scopewise_models.medvcr.learner import LearnerConfig
 from scopewise_models.medvcr.losses import RuleConfig
+from scopewise_schemas.base import Share
 from scopewise_training.settings import (
     PHANTOM_PRESET,
     STARTER_PRESET,
@@ -19,9 +20,30 @@ from scopewise_training.settings import (
 )
 
 
+class FineTuningSettings(Optimisation):
+    """Sets up the stage in which a backbone with a decoder learns to find lesions."""
+
+    steps: PositiveInt = 4000
+    batch: PositiveInt = 16
+    learning_rate: PositiveFloat = 1e-3
+    weight_decay: float = Field(0.05, ge=0)
+    frozen: tuple[str, ...] = ()
+    """These layers of the encoder don't learn. The first ones cost most, and need it least."""
+    averaged: Share = 0.04
+    """The served weights are a moving average over about this share of the steps."""
+    clean_share: Share = 0.25
+    """This share of the pictures is drawn from those without a lesion."""
+    clean_crop_share: Share = 0.22
+    """This share of the pictures with a lesion is cropped so as to miss it."""
+    paste_share: Share = 0.5
+    """This share of the clean views gets a patch of another picture, half of them its lesion."""
+
+
 class MedVCRSettings(TrainingSettings):
     """Holds the settings that all of MedVCR's tasks have."""
 
+    fine_tuning: FineTuningSettings = FineTuningSettings()
+    """It runs first, if the backbone has a decoder."""
     generator: GeneratorConfig = GeneratorConfig()
     generator_training: Optimisation = Optimisation(steps=5000, batch=16)
     steps: PositiveInt = 2
@@ -53,6 +75,12 @@ MEDVCR_STARTER: dict[str, Any] = STARTER_PRESET | {
     "benign_weight": 0.2,
     "rule_share": 0.15,
 }
+MEDVCR_FINE_TUNED: dict[str, Any] = {
+    "backbone": {"name": "mobilenetv4_conv_small.e2400_r224_in1k", "decoder": 64},
+    "members": 1,
+    "split": {"validation_share": 0.15},
+}
+"""It changes a task's starter preset, so that a small backbone learns in place of a frozen one."""
 MEDVCR_PAPER: dict[str, Any] = {
     "backbone": {"name": "i3d:resnet50.a1_in1k", "size": 256, "tuned": "all"},
     "generator": {

@@ -22,6 +22,7 @@ TASK = TrainingTask(
     draw_phantoms=data.draw_phantoms,
     sheet=SheetReader(data.SHEET_SCHEMA, data.read_sheet),
     index=IndexReader(data.INDEX_SCHEMA, data.read_index),
+    stills=IndexReader(data.STILLS_SCHEMA, data.read_stills),
     public_datasets=data.PUBLIC_DATASETS,
     observe=scores.observe,
     observe_also_live=scores.observe_also_live,

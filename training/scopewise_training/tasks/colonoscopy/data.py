@@ -132,6 +132,49 @@ def read_index(rows: list[Row], index: Path, fps: float, log: ProblemLog) -> Dat
     return Dataset(cases)
 
 
+STILLS_SCHEMA = TableSchema.of(
+    "the index of stills",
+    "path label",
+    "mask boxes sequence",
+    label="polyp",
+    group="patient",
+    centre="center hospital",
+    split="",
+)
+
+
+def read_stills(rows: list[Row], index: Path, fps: float, log: ProblemLog) -> Dataset:
+    """Read a case from each row, with a mask, boxes or only a label."""
+    cases: list[Case] = []
+    for row in rows:
+        picture, polyp = index_still(row, "path", index.parent), row.need("label", parse_polyp)
+        mask = index_still(row, "mask", index.parent) if row.has("mask") else None
+        boxes = None if mask else row.get("boxes", _parse_boxes)
+        if not picture:
+            continue
+        annotation = Annotation(0, loader(picture, row.place("path")), lesion=polyp)
+        if mask:
+            with log.attempt(row.place("mask")):
+                check_fit(mask, picture)
+            annotation = replace(annotation, load_mask=partial(read_mask, mask))
+        elif boxes:
+            annotation = replace(
+                annotation, load_mask=partial(_filled, boxes, picture), is_box=True
+            )
+        files, name = [picture, mask] if mask else [picture], row.cells["path"].casefold()
+        centre = row.get("centre", cells.identity)
+        found = index_case(name, [row], [annotation], files, is_stills=True)
+        cases += [replace(case, centre=centre) for case in found]
+    return Dataset(cases)
+
+
+def _parse_boxes(text: str) -> list[list[int]]:
+    boxes = [re.split(r"[\s,]+", box.strip()) for box in text.split(";") if box.strip()]
+    if any(len(box) != 4 for box in boxes):
+        raise cells.CellError("must give left, top, right and bottom, with ; between boxes")
+    return [[max(round(cells.number(edge)), 0) for edge in box] for box in boxes]
+
+
 def draw_phantoms(seeds: range, fps: float) -> Dataset:
     return Dataset(
         [phantom_case(n, _phantom_annotations(n, fps), patient=_colon_of(n)) for n in seeds]
@@ -239,7 +282,9 @@ def _ldpolypvideo_sequences(folder: Folder, fps: float, log: ProblemLog) -> Iter
                 with log.attempt(place):
                     boxes = _read_boxes(only(box_files[labels]))
                     fill = partial(_filled, boxes, frame) if boxes else None
-                    annotation = replace(annotation, lesion=bool(boxes), load_mask=fill)
+                    annotation = replace(
+                        annotation, lesion=bool(boxes), load_mask=fill, is_box=True
+                    )
                     files += box_files[labels]
             else:
                 log.note("Some frames of LDPolypVideo have no annotation file, and no label.")
@@ -269,7 +314,9 @@ def _filled(boxes: list[list[int]], frame: Path) -> Mask:
 POLYPGEN = rf"(?:images_(?=seq\d+/)|(?=seq\d+_neg/))(seq\d+(?:_neg)?)/[^/]+{PICTURE}"
 
 _LOOK_ALIKE = [
+    "seq1 seq2",
     "seq5 seq13 seq14",
+    "seq7 seq8",
     "seq1_neg seq11_neg",
     "seq2_neg seq12_neg",
     "seq4_neg seq5_neg seq6_neg seq7_neg",

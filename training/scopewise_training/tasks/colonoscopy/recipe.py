@@ -6,7 +6,7 @@ It learns from snippets, each of which is one frame or a clip about that frame.
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import Any, Literal
 
 import numpy as np
@@ -46,6 +46,7 @@ from scopewise_training.methods.medvcr.frames import (
     packed_clip,
 )
 from scopewise_training.methods.medvcr.settings import (
+    MEDVCR_FINE_TUNED,
     MEDVCR_PAPER_ON_VIDEO,
     MEDVCR_PHANTOM,
     MEDVCR_STARTER,
@@ -58,6 +59,7 @@ from scopewise_training.settings import (
     merged,
 )
 from scopewise_training.tasks.colonoscopy.mining import MiningSettings, with_mined_areas
+from scopewise_training.tasks.colonoscopy.outlines import outline_graphs, train_outlines
 from scopewise_training.tasks.colonoscopy.scores import ColonoscopyObservation
 
 RULE_PAIRS = 4
@@ -76,6 +78,10 @@ class ColonoscopySettings(MedVCRSettings):
     backbone, and suits few recordings."""
     frames_per_case: PositiveInt = 80
     """Long recordings are thinned to this many frames or clips, so that none outweighs the rest."""
+    consecutive: PositiveInt | None = None
+    """Thinning keeps runs of this many neighbours, and nothing is read across the gap between two
+    runs. Without it, snippets are spread over the video and read as one sequence, as in the
+    paper's benchmark."""
     window: int = Field(32, ge=4)
     splice: PositiveInt | None = None
     """It makes each window from the whole batch, with a bag or this many frames of each recording.
@@ -89,6 +95,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         {
             "augmentation": {"turns": True},
             "frames_per_case": 48,
+            "consecutive": 8,
             "counterfactuals_per_case": 6,
             "smoothing_s": 0.3,
             "splice": 2,
@@ -104,11 +111,13 @@ PRESETS: dict[str, dict[str, Any]] = {
             "supervision": "video",
             "phantoms": 200,
             "frames_per_case": 24,
+            "consecutive": 4,
             "learner_training": {"steps": 500, "batch": 4, "weight_decay": 0.01},
         },
     ),
     "tiny": MEDVCR_TINY | {"supervision": "video", "frames_per_case": 12},
 }
+PRESETS["fine-tuned"] = merged(PRESETS["starter"], MEDVCR_FINE_TUNED | {"frames_per_case": 250})
 
 
 class ColonoscopyRecipe(Recipe[ColonoscopySettings]):
@@ -116,7 +125,7 @@ class ColonoscopyRecipe(Recipe[ColonoscopySettings]):
 
     settings_type = ColonoscopySettings
     presets = PRESETS
-    int8_scores = ("auc", "average_precision")
+    int8_scores = ("auc", "average_precision", "dice")
 
     def classes(self, case: Case) -> list[str]:
         labelled = [
@@ -131,13 +140,28 @@ class ColonoscopyRecipe(Recipe[ColonoscopySettings]):
         if not any(case.has_lesion for case in split.train):
             yield "No training recording shows a polyp."
         by_frame = settings.supervision == "frame"
+        placed = any(one.load_mask for case in split.train for one in case.annotations)
+        if settings.backbone.decoder and not (by_frame and placed):
+            yield "Outlines need some masks or boxes, and supervision by frame."
         clear_frames = by_frame and any(
             s.lesion is False for c in split.train for s in c.annotations
         )
-        if all(case.has_lesion for case in split.train) and not clear_frames:
+        # A detector also learns from the clean parts of outlined pictures.
+        has_clean = clear_frames or settings.backbone.decoder
+        if all(case.has_lesion for case in split.train) and not has_clean:
             yield "Nothing in the training recordings is labelled as free of polyps."
 
     def train(self, job: Job, settings: ColonoscopySettings) -> TrainingResult:
+        config = ColonoscopyConfig(
+            generator_size=settings.generator.size,
+            threshold=DEFAULT_THRESHOLD,
+            dual=settings.dual and not settings.backbone.decoder,
+            outlines=bool(settings.backbone.decoder),
+            window=settings.window,
+            smoothing_s=settings.smoothing_s,
+        )
+        if config.outlines:
+            return train_outlines(job, settings, config, settings.frames_per_case)
         extractor = FeatureExtractor(job, recompute=True)
         table = snippet_table(job, extractor, job.split.seen, settings.augmentation.views, settings)
         if settings.mining and (table.health == Health.UNKNOWN).any():
@@ -148,18 +172,13 @@ class ColonoscopyRecipe(Recipe[ColonoscopySettings]):
             teacher.fit("scout", partial(_loss, settings, teacher))
             health = with_top_snippets_malignant(teacher, settings.window).health
             first = replace(first, table=replace(table, health=health))
-        config = ColonoscopyConfig(
-            generator_size=settings.generator.size,
-            threshold=DEFAULT_THRESHOLD,
-            dual=settings.dual,
-            window=settings.window,
-            smoothing_s=settings.smoothing_s,
-        )
         return train_ensemble(
             first, config, partial(_loss, settings), partial(_predictions, settings)
         )
 
     def served(self, run: Run, settings: ColonoscopySettings, backbone: Backbone) -> ServedGraphs:
+        if settings.backbone.decoder:
+            return ServedGraphs(outline_graphs(run, settings, backbone), settings.steps)
         graphs = medvcr_graphs(
             run, settings, backbone, regions=1, outputs=1, frames=settings.window
         )
@@ -201,6 +220,12 @@ def with_top_snippets_malignant(teacher: MedVCRTrainer, window: int) -> FrameTab
     return replace(teacher.table, health=health)
 
 
+def unbroken_runs(table: FrameTable, rows: Tensor) -> list[Tensor]:
+    """Split a recording's rows at its gaps, after which a snippet is its own reference."""
+    starts = (table.reference[rows] == rows).nonzero()[:, 0]
+    return list(rows.tensor_split(starts[starts > 0].tolist()))
+
+
 def _predict_all(trainer: MedVCRTrainer, rows: Tensor, window: int) -> Tensor:
     return torch.cat([predict(trainer, part)[0] for part in rows.split(window)])
 
@@ -239,7 +264,9 @@ def _loss(
         if table.mined_areas is None and _has_one_label(table.health[rows], settings):
             bags.append(rows[np.sort(rng.permutation(len(rows))[: settings.bag])])
         else:
-            excerpts.append(_excerpt(rows, settings.splice or settings.window, rng))
+            runs = unbroken_runs(table, rows)
+            run = runs[rng.integers(len(runs))] if len(runs) > 1 else rows
+            excerpts.append(_excerpt(run, settings.splice or settings.window, rng))
     if settings.splice and excerpts:
         excerpts = [*torch.cat(excerpts).split(settings.window)]
     losses = [_frame_loss(trainer, rows, settings.window, rng) for rows in excerpts]
@@ -279,10 +306,11 @@ def _frame_loss(
 
 
 def _rule_pairs(table: FrameTable, rows: Tensor, rng: np.random.Generator) -> list[tuple[int, int]]:
-    """Draw frames of one state, each with the last one of that state before it."""
+    """Draw frames of one state, each with the last one of that state before it in its run."""
     state = Health.MALIGNANT if (table.health[rows] == Health.MALIGNANT).any() else Health.BENIGN
-    alike = rows[table.health[rows] == state].tolist()
-    return [(alike[i + 1], alike[i]) for i in rng.permutation(max(len(alike) - 1, 0))[:RULE_PAIRS]]
+    alike = (run[table.health[run] == state].tolist() for run in unbroken_runs(table, rows))
+    pairs = [(later, earlier) for run in alike for earlier, later in pairwise(run)]
+    return [pairs[number] for number in rng.permutation(len(pairs))[:RULE_PAIRS]]
 
 
 def _predictions(
@@ -290,8 +318,12 @@ def _predictions(
 ) -> Iterator[LesionPredictions]:
     """Yield each recording's logits, or only the highest where it has one label."""
     for patient, rows in zip(unseen.table.patients, unseen.table.examinations, strict=True):
-        logits = _predict_all(unseen, rows, settings.window).cpu().numpy()
-        times_s = np.arange(len(rows)) / settings.fps
+        runs = unbroken_runs(unseen.table, rows)
+        logits = (
+            torch.cat([_predict_all(unseen, run, settings.window) for run in runs]).cpu().numpy()
+        )
+        steps = unseen.table.cache.column("step")[rows].numpy() * settings.backbone.clip
+        times_s = steps / settings.fps
         smooth = smoothed(logits, times_s, settings.smoothing_s).astype(np.float64)
         health = unseen.table.health[rows]
         positive = (health != Health.BENIGN).numpy()
@@ -309,12 +341,12 @@ def snippet_table(
     views: int,
     settings: ColonoscopySettings,
 ) -> FrameTable:
-    """Build a table in which a snippet's reference is the one before it."""
+    """Build a table in which a snippet's reference is the one before it, or after a gap itself."""
     length, weak = settings.backbone.clip, settings.supervision == "video"
 
     def sampler(case: Case, changes: list[AugmentedView]) -> Iterator[Sample]:
         unlabelled = Health.UNKNOWN if case.has_lesion else Health.BENIGN
-        for samples in _snippets(case, length, settings.frames_per_case):
+        for samples in _snippets(case, length, settings.frames_per_case, settings.consecutive or 1):
             key, pictures = middle(samples), [sample.frame.picture for sample in samples]
             if weak or key.annotation.lesion is None:
                 health, area = unlabelled, None
@@ -323,27 +355,28 @@ def snippet_table(
             else:
                 health, area = Health.BENIGN, NO_LESION
             for view in changes:
-                yield Sample(
-                    view.picture(key.frame.picture),
-                    health,
-                    area if area is None or area is NO_LESION else view.move(area),
-                    extras={"clip": packed_clip(pictures, view, extractor, length)}
-                    if length > 1
-                    else {},
-                )
+                own: dict[str, Any] = {"step": key.step // length}
+                if length > 1:
+                    own["clip"] = packed_clip(pictures, view, extractor, length)
+                moved = area if area is None or area is NO_LESION else view.move(area)
+                yield Sample(view.picture(key.frame.picture), health, moved, extras=own)
 
-    extras = [clip_field(extractor, length)] if length > 1 else []
-    key = (weak, settings.frames_per_case)
+    extras = [("step", np.int64, ()), *[clip_field(extractor, length)] * (length > 1)]
+    key = (weak, settings.frames_per_case, settings.consecutive)
     table = build_table(job, extractor, cases, views, sampler, key=key, extras=extras)
+    steps = table.cache.load("step")
     reference = table.reference.clone()
     for rows in table.examinations:
-        reference[rows[1:]] = rows[:-1]
+        follows = (steps[rows].diff() == 1) | (settings.consecutive is None)
+        reference[rows[1:][follows]] = rows[:-1][follows]
     return replace(table, reference=reference)
 
 
-def _snippets(case: Case, length: int, most: int) -> Iterator[list[CaseSample]]:
-    """Yield at most this many snippets, spread over the whole recording."""
-    starts = spread(-(-case.count_steps() // length), most)
+def _snippets(case: Case, length: int, most: int, run: int) -> Iterator[list[CaseSample]]:
+    """Yield at most this many snippets, in runs that are spread over the whole recording."""
+    run = min(run, most)
+    runs = spread(-(-case.count_steps() // (length * run)), most // run)
+    starts = [run * number + offset for number in runs for offset in range(run)]
     steps = {length * start + offset for start in starts for offset in range(length)}
     for _, samples in groupby(case.usable(steps), lambda sample: sample.step // length):
         yield list(samples)

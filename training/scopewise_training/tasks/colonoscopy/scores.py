@@ -6,16 +6,16 @@ The benchmark reads a whole video as 32 snippets.
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from pydantic import Field
 
 from scopewise_inference.analyser import Analyser
-from scopewise_inference.tasks.colonoscopy import live as polyp_tracker
-from scopewise_inference.tasks.colonoscopy.analyser import ColonoscopyAnalyser
+from scopewise_inference.tasks import live_task
+from scopewise_media.outlines import fill_outlines
 from scopewise_schemas.options import Options
-from scopewise_schemas.results import ColonoscopyResult, Episode
+from scopewise_schemas.results import ColonoscopyResult, Episode, Lesion
 from scopewise_training.data.cases import Annotation, Case, CaseSample
 from scopewise_training.metrics.bootstrap import Bootstrap, Flags, Values, defined_mean
 from scopewise_training.metrics.observations import (
@@ -30,6 +30,8 @@ from scopewise_training.metrics.ranking import Ranking, add_reliability
 from scopewise_training.metrics.report import Curves, Measurements, Trace, Traces
 
 HEADLINE = {
+    "dice": "Dice of the outlines",
+    "polyps_found": "Polyps found",
     "auc": "AUC",
     "live_auc": "AUC of a live stream",
     "auc_inside_positive_videos": "AUC inside positive videos",
@@ -60,6 +62,10 @@ class ColonoscopyObservation(Observation):
     """Each is the number of the reported episode that holds the frame. The benchmark has none."""
     live_scores: list[float | None] = Field(default_factory=list)
     """A stream of the same frames gets these scores. It is empty if that was not run."""
+    threshold: float | None = None
+    dice: list[float | None] = Field(default_factory=list)
+    """Each compares a frame's outlines with its polyps' mask, where there is one. A model without
+    outlines has none."""
     is_stills: bool = False
     fps: float
 
@@ -70,18 +76,39 @@ def observe(analyser: Analyser, case: Case, options: Options) -> Iterator[Colono
     assert isinstance(result, ColonoscopyResult)
     scores = {frame.time_s: frame.score for frame in result.frames}
     times_s = [annotation.time_s for annotation in replay.annotations]
+    lesions = {frame.time_s: frame.lesions for frame in result.frames}
+    outlined = replay.annotations if result.model.outlines else []
     episodes = _episode_numbers(times_s, result.episodes)
     for video in labelled(
         case, replay.annotations, replay.fps, list(map(scores.get, times_s)), episodes
     ):
-        yield video.model_copy(update={"unfamiliar": warns_of_unfamiliar(result.warnings)})
+        changes = {
+            "unfamiliar": warns_of_unfamiliar(result.warnings),
+            "threshold": result.model.threshold,
+            "dice": [_dice(one, lesions.get(one.time_s, [])) for one in outlined],
+        }
+        yield video.model_copy(update=changes)
+
+
+def _dice(annotation: Annotation, lesions: list[Lesion]) -> float | None:
+    """Compare the outlines as they are served, so a polyp with no alarm scores 0."""
+    if not annotation.lesion or annotation.is_box or annotation.load_mask is None:
+        return None
+    height, width = (truth := annotation.load_mask()).shape
+    drawn = fill_outlines(lesions, width, height)
+    return float(2 * (truth & drawn).sum() / max(truth.sum() + drawn.sum(), 1))
 
 
 def observe_also_live(
-    analyser: ColonoscopyAnalyser, case: Case, options: Options
+    analyser: Analyser, case: Case, options: Options
 ) -> Iterator[ColonoscopyObservation]:
     for video in observe(analyser, case, options):
-        answers = polyp_tracker.replay(analyser, Replay.of(case, video.fps), options)
+        if case.is_stills:
+            yield video
+            continue
+        tracker = live_task(analyser.model.task).tracker(analyser, options)
+        pictures = Replay.of(case, video.fps).pictures(video.fps)
+        answers: Iterable[Any] = (tracker.feed(picture, time_s) for time_s, picture in pictures)
         scores = [None if isinstance(answer, str) else answer.score for answer in answers]
         yield video.model_copy(update={"live_scores": scores})
 
@@ -153,7 +180,7 @@ def score(observations: Observations, bootstrap: Bootstrap) -> Measurements:
     if observations.benchmark:
         found.notes.append(BENCHMARK_NOTE)
     else:
-        found.scores |= _episode_scores(videos, bootstrap)
+        found.scores |= _episode_scores(videos, bootstrap) | _alarm_scores(videos, bootstrap)
     if unlabelled := sum(video.truth.count(None) for video in videos):
         found.notes.append(f"Frames without a label, which are not scored: {unlabelled:,}.")
     polyp_share = float(np.nan_to_num(defined_mean(np.concatenate(truth))))
@@ -240,6 +267,29 @@ def _episode_scores(
         "other_frames_in_an_episode": flagged_among(False),
         "episodes_found": bootstrap.ratio(found, true),
         "false_alarms_a_minute": bootstrap.ratio(false_alarms, minutes),
+    }
+
+
+def _alarm_scores(
+    videos: Sequence[ColonoscopyObservation], bootstrap: Bootstrap
+) -> dict[str, Values]:
+    """Score single frames at the threshold. A polyp is found if an outline overlaps it."""
+    if any(video.threshold is None for video in videos):
+        return {}
+
+    def alarms_among(label: bool) -> Values:
+        rows = [
+            (np.array(video.scores, float) >= video.threshold)[np.array(video.truth) == label]
+            for video in videos
+        ]
+        return bootstrap.pooled_mean(rows)
+
+    dice = [np.array([one for one in video.dice if one is not None]) for video in videos]
+    return {
+        "polyp_frames_over_threshold": alarms_among(True),
+        "clean_frames_over_threshold": alarms_among(False),
+        "dice": bootstrap.pooled_mean(dice),
+        "polyps_found": bootstrap.pooled_mean([row > 0 for row in dice]),
     }
 
 

@@ -24,6 +24,7 @@ from scopewise_training.data.augmentation import AugmentedView
 from scopewise_training.data.cases import Case
 from scopewise_training.engine.features import FeatureExtractor
 from scopewise_training.engine.job import Job
+from scopewise_training.methods.medvcr.fine_tuning import LabelledPicture
 from scopewise_training.methods.medvcr.frames import Field, FrameTable, Sample, build_table
 from scopewise_training.tasks.colposcopy.data import marked_hours
 
@@ -133,6 +134,13 @@ def _samples(case: Case, changes: list[AugmentedView]) -> Iterator[Sample]:
                     "aspect": picture.shape[1] / picture.shape[0],
                 },
             )
+
+
+def labelled_pictures(case: Case) -> Iterator[LabelledPicture]:
+    """Yield the pictures that are judged, to fine-tune a backbone on."""
+    for sample in _samples(case, [AugmentedView()]):
+        if sample.learned:
+            yield LabelledPicture(sample.picture, sample.health, sample.area)
 
 
 def enclosed(outline: Mask) -> Mask:

@@ -32,8 +32,10 @@ from scopewise_training.engine.job import Job
 from scopewise_training.engine.loop import Losses, fit
 from scopewise_training.engine.recipe import Recipe, ServedGraphs, TrainingResult
 from scopewise_training.methods.medvcr.ensemble import medvcr_graphs, random_tokens, train_ensemble
+from scopewise_training.methods.medvcr.fine_tuning import fine_tuned_backbone
 from scopewise_training.methods.medvcr.frames import FrameTable, clip_field, packed_clip
 from scopewise_training.methods.medvcr.settings import (
+    MEDVCR_FINE_TUNED,
     MEDVCR_PAPER_ON_VIDEO,
     MEDVCR_PHANTOM,
     MEDVCR_STARTER,
@@ -47,7 +49,13 @@ from scopewise_training.settings import (
     Optimisation,
     merged,
 )
-from scopewise_training.tasks.colposcopy.clock_labels import MIDDLE, OS, ClockLabels, clock_table
+from scopewise_training.tasks.colposcopy.clock_labels import (
+    MIDDLE,
+    OS,
+    ClockLabels,
+    clock_table,
+    labelled_pictures,
+)
 from scopewise_training.tasks.colposcopy.scores import ColposcopyObservation
 
 MIDDLE_SHARE = 0.2
@@ -93,6 +101,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "tiny": MEDVCR_TINY
     | {"os_finder": {"width": 8, "depth": 1}, "os_training": {"steps": 4, "batch": 4}},
 }
+PRESETS["fine-tuned"] = merged(PRESETS["starter"], MEDVCR_FINE_TUNED)
 
 
 class ColposcopyRecipe(Recipe[ColposcopySettings]):
@@ -123,7 +132,8 @@ class ColposcopyRecipe(Recipe[ColposcopySettings]):
             yield "The training patients need acetic or iodine pictures."
 
     def train(self, job: Job, settings: ColposcopySettings) -> TrainingResult:
-        extractor = FeatureExtractor(job, recompute=True)
+        backbone = fine_tuned_backbone(job, settings, labelled_pictures)
+        extractor = FeatureExtractor(job, recompute=True, fine_tuned=backbone)
         views, seen = settings.augmentation.views, job.split.seen
         table, labels = clock_table(job, extractor, seen, views)
         clips = cache_clips(job, extractor, seen, views, settings)

@@ -27,8 +27,10 @@ from scopewise_training.engine.job import Job
 from scopewise_training.engine.loop import Losses
 from scopewise_training.engine.recipe import Recipe, ServedGraphs, TrainingResult
 from scopewise_training.methods.medvcr.ensemble import medvcr_graphs, train_ensemble
+from scopewise_training.methods.medvcr.fine_tuning import LabelledPicture, fine_tuned_backbone
 from scopewise_training.methods.medvcr.frames import NO_LESION, FrameTable, Sample, build_table
 from scopewise_training.methods.medvcr.settings import (
+    MEDVCR_FINE_TUNED,
     MEDVCR_PAPER,
     MEDVCR_PHANTOM,
     MEDVCR_STARTER,
@@ -65,6 +67,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     ),
     "tiny": MEDVCR_TINY,
 }
+PRESETS["fine-tuned"] = merged(PRESETS["starter"], MEDVCR_FINE_TUNED)
 
 
 class MammographyRecipe(Recipe[MammographySettings]):
@@ -84,7 +87,8 @@ class MammographyRecipe(Recipe[MammographySettings]):
             yield "The training patients need both benign and malignant mammograms."
 
     def train(self, job: Job, settings: MammographySettings) -> TrainingResult:
-        extractor = FeatureExtractor(job, recompute=True)
+        backbone = fine_tuned_backbone(job, settings, _labelled_pictures)
+        extractor = FeatureExtractor(job, recompute=True, fine_tuned=backbone)
         table = breast_table(job, extractor, job.split.seen, settings.augmentation.views)
         config = MammographyConfig(
             generator_size=settings.generator.size, threshold=DEFAULT_THRESHOLD, dual=settings.dual
@@ -134,6 +138,10 @@ def _samples(case: Case, changes: list[AugmentedView]) -> Iterator[Sample]:
                 yield Sample(view.picture(picture), Health.MALIGNANT, area)
             else:
                 yield Sample(view.picture(picture), Health.BENIGN, NO_LESION)
+
+
+def _labelled_pictures(case: Case) -> Iterator[LabelledPicture]:
+    return (LabelledPicture(s.picture, s.health, s.area) for s in _samples(case, [AugmentedView()]))
 
 
 def _loss(trainer: MedVCRTrainer, rng: np.random.Generator) -> Losses:

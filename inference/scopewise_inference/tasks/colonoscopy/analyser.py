@@ -120,7 +120,7 @@ class ColonoscopyAnalyser(PolypAnalyser, MedVCRAnalyser):
         window = np.array([embeddings], np.float32)
         video_logits = self._video(embeddings=window, positions=np.array([places]))[1][0, :, 0]
         logits = video_logits + np.array(contrasts, np.float32)
-        return list(map(self._probability, smoothed(logits, times_s, self.config.smoothing_s)))
+        return list(map(self.probability, smoothed(logits, times_s, self.config.smoothing_s)))
 
     def _scored_frames(self, reader: FrameReader, options: Options) -> Iterator[Scored]:
         return self._score(self._snippets(reader), options)

@@ -58,8 +58,8 @@ def choose_stream(container: InputContainer, file: BinaryIO) -> CandidateStream:
     candidates = {stream.index: CandidateStream(stream) for stream in videos}
     with suppress(av.FFmpegError):  # Damage is reported when the frames are read.
         for packet in islice(container.demux(videos), _PROBE_PACKETS):
-            candidates[packet.stream_index].observe(packet)
-            if len(videos) == 1 and candidates[packet.stream_index].has_decoded:
+            candidates[packet.stream.index].observe(packet)
+            if len(videos) == 1 and candidates[packet.stream.index].has_decoded:
                 break
     return max(candidates.values(), key=CandidateStream.rank)
 

@@ -8,10 +8,11 @@ class ReportFormat(StrEnum):
     CSV = "csv"
     FHIR = "fhir"
     DICOM = "dicom"
+    MP4 = "mp4"
 
     @property
     def media_type(self) -> str:
-        kinds = {"fhir": "application/fhir+json", "dicom": "application/dicom"}
+        kinds = {"fhir": "application/fhir+json", "dicom": "application/dicom", "mp4": "video/mp4"}
         return kinds.get(self, f"text/{self}")
 
     @property

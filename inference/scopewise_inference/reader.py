@@ -47,6 +47,11 @@ def end_of_step(time_s: float, fps: float) -> float:
     return round((second_of(time_s * fps) + 1) / fps, 9)
 
 
+def longest_hold_s(fps: float) -> float:
+    """Return the longest wait that is no gap. Slow sampling's own steps are a little uneven."""
+    return max(LONGEST_HOLD_S, 1.5 / fps)
+
+
 class UnassessedTime:
     """Joins neighbouring frames that were turned away for one reason into stretches."""
 
@@ -85,7 +90,7 @@ class FrameReader:
         return last_s + 1 if self.source.is_stills else max(self.source.input.duration_s, last_s)
 
     def _note(self, frame: Frame, next_s: float) -> tuple[Frame, float]:
-        before_gap = next_s - frame.time_s > LONGEST_HOLD_S
+        before_gap = next_s - frame.time_s > longest_hold_s(self._fps)
         end_s = round(frame.time_s + 1 / self._fps, 9) if before_gap else next_s
         if frame.fault:
             self.unassessed.add(frame.time_s, end_s, frame.fault)

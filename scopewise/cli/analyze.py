@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from scopewise.client import Client
 
 Progress = Callable[[float], None]
+ReportWriter = Callable[[ReportFormat, Path], None]
+"""This writes the report of one format to a file."""
 
 
 def analyze(
@@ -55,6 +57,10 @@ def analyze(
             raise InputError(f"{which} {fault}.{advice}")
     if (report or each) and not out:
         raise InputError(f"--{'each' if each else 'report'} needs --out, the folder to write to.")
+    if ReportFormat.MP4 in reports:
+        from scopewise_service.reports.video import annotator_of
+
+        annotator_of(task)
     recordings = find_recordings(files, out) if each and out else {}
     if out:
         out.mkdir(parents=True, exist_ok=True)
@@ -96,6 +102,20 @@ def _served_version(client: "Client", task: Task, model: str | None) -> str:
     raise InputError(f"The server has no model for {task} named {name[:64]!r}.")
 
 
+def _check_video_report(reports: list[ReportFormat], files: list[Path], out: Path | None) -> None:
+    """Refuse an `mp4` report that can't be written, before the work of the analysis."""
+    if out and ReportFormat.MP4 in reports:
+        from scopewise_service.reports.video import open_video
+
+        open_video(files)
+        if _report_path(out, ReportFormat.MP4).resolve() == files[0].resolve():
+            raise InputError("The `mp4` report would replace the recording. Choose another --out.")
+
+
+def _report_path(out: Path, form: ReportFormat) -> Path:
+    return out / f"report{form.suffix}"
+
+
 def _in_process(
     model: "LocalModel",
     options: Options,
@@ -104,6 +124,7 @@ def _in_process(
     out: Path | None,
     progress: Progress,
 ) -> Result:
+    _check_video_report(reports, files, out)
     result = model.analyze(files, progress=progress, **options.model_dump(exclude_unset=True))
     if out:
         return _save(result, out, lambda image: image.png, reports, _report_writer(result, files))
@@ -112,16 +133,22 @@ def _in_process(
     return result.model_copy(update={"images": []})
 
 
-def _report_writer(result: Result, files: list[Path]) -> Callable[[ReportFormat], bytes]:
+def _report_writer(result: Result, files: list[Path]) -> ReportWriter:
     from scopewise_service.exams.records import read_study
     from scopewise_service.ids import new_id
     from scopewise_service.reports import ExamReport, render
+    from scopewise_service.reports.video import write_video_report
 
-    now, study = datetime.now(UTC), read_study(files)
-    return partial(
-        render,
-        ExamReport(new_id(), now, result, study, {image.url: image.png for image in result.images}),
-    )
+    pictures = {image.url: image.png for image in result.images}
+    report = ExamReport(new_id(), datetime.now(UTC), result, read_study(files), pictures)
+
+    def write(form: ReportFormat, path: Path) -> None:
+        if form is ReportFormat.MP4:
+            write_video_report(result, files, path)
+        else:
+            path.write_bytes(render(report, form))
+
+    return write
 
 
 def _on_server(
@@ -134,6 +161,7 @@ def _on_server(
     out: Path | None,
     progress: Progress,
 ) -> Result:
+    _check_video_report(reports, files, out)
     exam = client.submit(task, files, model, options)
     try:
         exam = client.wait(exam, progress)
@@ -145,8 +173,12 @@ def _on_server(
     note(f"The server keeps this exam at {client.address_of(f'/v1/exams/{exam.id}')}")
     if not out:
         return _with_urls(exam.result, lambda image: client.address_of(image.url))
-    report = partial(client.report, exam)
-    return _save(exam.result, out, lambda image: client.picture(image.url), reports, report)
+
+    def download(form: ReportFormat, path: Path) -> None:
+        with path.open("wb") as file:
+            client.write_report(exam, form, file)
+
+    return _save(exam.result, out, lambda image: client.picture(image.url), reports, download)
 
 
 def _save(
@@ -154,7 +186,7 @@ def _save(
     out: Path,
     picture: Callable[[Image], bytes],
     forms: list[ReportFormat],
-    report: Callable[[ReportFormat], bytes],
+    write_report: ReportWriter,
 ) -> Result:
     """Write the reports and pictures, and return the result with the pictures' paths."""
 
@@ -163,8 +195,16 @@ def _save(
         return str(out / name)
 
     out.mkdir(parents=True, exist_ok=True)
-    for form in forms:
-        write(f"report{form.suffix}", report(form))
+    for form in dict.fromkeys(forms):
+        if form is ReportFormat.MP4:
+            note("Writing the annotated video.")
+        # A report that breaks off must not pass for a whole one.
+        draft = out / f".report{form.suffix}.part"
+        try:
+            write_report(form, draft)
+            draft.replace(_report_path(out, form))
+        finally:
+            draft.unlink(missing_ok=True)
     return _with_urls(result, lambda image: write(PurePosixPath(image.url).name, picture(image)))
 
 

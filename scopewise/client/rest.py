@@ -5,12 +5,13 @@ import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from io import BytesIO
 from pathlib import Path
-from typing import Literal, Self, overload
+from typing import BinaryIO, Literal, Self, overload
 from urllib.parse import quote
 
 from scopewise.client.live import LiveStream
-from scopewise.client.servers import Servers, Transport
+from scopewise.client.servers import TIMEOUT, VIDEO_TIMEOUT, Servers, Transport
 from scopewise_schemas.base import Task
 from scopewise_schemas.errors import InputError
 from scopewise_schemas.exams import Exam, ExamPage, ModelList, Rerun
@@ -143,8 +144,17 @@ class Client:
         self, exam: Exam | str, form: str = ReportFormat.HTML, *, patient: str | None = None
     ) -> bytes:
         """Download a report. `patient` is the id of the Patient that a FHIR report is about."""
+        content = BytesIO()
+        self.write_report(exam, form, content, patient=patient)
+        return content.getvalue()
+
+    def write_report(
+        self, exam: Exam | str, form: str, file: BinaryIO, *, patient: str | None = None
+    ) -> None:
+        """Download a report over an open file's content, so that a long video needs no memory."""
         query = {"format": str(form)} | ({"patient": patient} if patient else {})
-        return self._http.request("GET", f"{_path(exam)}/report", params=query)
+        timeout = VIDEO_TIMEOUT if form == ReportFormat.MP4 else TIMEOUT
+        self._http.download(file, "GET", f"{_path(exam)}/report", params=query, timeout=timeout)
 
     def picture(self, url: str) -> bytes:
         """Download the PNG file at the `url` of one of a result's `images`."""

@@ -4,7 +4,8 @@ import random
 import time
 from collections import deque
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from io import BytesIO
+from typing import Any, BinaryIO, TypeVar
 
 import httpx
 from pydantic import BaseModel, ValidationError
@@ -15,6 +16,10 @@ from scopewise_schemas.exams import Problem
 NOT_SCOPEWISE = "The answer is not a scopewise server's. Check the server's address."
 PASSING_STATUSES = (408, 429, 502, 503, 504)
 """The same request may succeed later."""
+TIMEOUT = httpx.Timeout(600, connect=10)
+"""A server takes a while to flush a large upload to its disk."""
+VIDEO_TIMEOUT = httpx.Timeout(600, connect=10, read=None)
+"""Encoding a video may take hours, and asking again would start it anew."""
 
 
 class RefusedError(InputError):
@@ -97,9 +102,7 @@ _Answer = TypeVar("_Answer", bound=BaseModel)
 class Transport:
     def __init__(self, servers: Servers, patience_s: float) -> None:
         self._servers, self._patience_s = servers, patience_s
-        # A server takes a while to flush a large upload to its disk.
-        timeout = httpx.Timeout(600, connect=10)
-        self._http = httpx.Client(headers=servers.headers, timeout=timeout)
+        self._http = httpx.Client(headers=servers.headers, timeout=TIMEOUT)
 
     def close(self) -> None:
         self._http.close()
@@ -111,13 +114,19 @@ class Transport:
             raise InputError(NOT_SCOPEWISE) from None
 
     def request(self, method: str, path: str, **body: Any) -> bytes:
+        content = BytesIO()
+        self.download(content, method, path, **body)
+        return content.getvalue()
+
+    def download(self, file: BinaryIO, method: str, path: str, **body: Any) -> None:
+        """Write the answer to a file as it comes. One that breaks off is begun again."""
         if not path.startswith("/"):
             # Joined to the address, it could name another host, which would get the key.
             raise InputError(NOT_SCOPEWISE)
         retries = None
         while True:
             try:
-                response = self._http.request(method, self._servers.address_of(path), **body)
+                response = self._try(file, method, path, **body)
             except httpx.RequestError as error:
                 failure, pause = InputError(self._servers.unreachable(error)), ""
             else:
@@ -125,7 +134,7 @@ class Transport:
                 # The answer to an earlier try at erasing may have been lost.
                 gone = retries and method == "DELETE" and response.status_code == 404
                 if response.is_success or gone:
-                    return response.content
+                    return
                 status = response.status_code
                 failure = RefusedError(detail_of(status, response.content), status)
                 if status not in PASSING_STATUSES:
@@ -133,3 +142,13 @@ class Transport:
                 pause = response.headers.get("retry-after", "")
             retries = retries or Retries(self._servers, self._patience_s)
             retries.wait(failure, int(pause) if pause.isdecimal() else 0)
+
+    def _try(self, file: BinaryIO, method: str, path: str, **body: Any) -> httpx.Response:
+        file.seek(0)
+        file.truncate()
+        with self._http.stream(method, self._servers.address_of(path), **body) as response:
+            if response.is_success:
+                file.writelines(response.iter_bytes())
+            else:
+                response.read()
+        return response

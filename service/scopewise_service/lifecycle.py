@@ -43,7 +43,7 @@ class Service:
     def __init__(self, settings: Settings, shipped: Sequence[Path]) -> None:
         keep_libraries_to_one_thread()
         self.settings = settings
-        self._files, self._scratch = files, scratch = open_storage(settings)
+        self._files, self.scratch = files, scratch = open_storage(settings)
         scratch.join(alone=settings.redis_url is None)
         self._redis = settings.redis_url and connect_redis(settings.redis_url.get_secret_value())
         cache = (
@@ -96,7 +96,7 @@ class Service:
             self.stop(0 if not self._stopping else self.settings.drain_s)
             await asyncio.wait([self._background])
             self.audit.close()
-            self._scratch.close()
+            self.scratch.close()
 
     def stop(self, within_s: float) -> None:
         """Take no more work. Exams that haven't ended in time go back to the queue."""
@@ -111,7 +111,7 @@ class Service:
             _CLEAN_UP_EVERY_S, settings.retention_s / 2, settings.resume_within_s / 2
         )
         try:
-            await asyncio.to_thread(self._scratch.sweep)
+            await asyncio.to_thread(self.scratch.sweep)
             await asyncio.to_thread(self.models.warm_up)
             self._trouble = "The queue is not open yet. Is Redis running?"
             async with self.queue.open(), asyncio.TaskGroup() as tasks:
@@ -141,7 +141,7 @@ class Service:
         trouble = None
         try:
             pending = await asyncio.to_thread(self.store.pending)
-            self.metrics.disk_room.set(await asyncio.to_thread(self._scratch.room))
+            self.metrics.disk_room.set(await asyncio.to_thread(self.scratch.room))
             self.metrics.exams_pending.set(len(pending))
             self.metrics.oldest_pending.set(pending[0].age_s if pending else 0)
             if self._redis:
@@ -157,7 +157,7 @@ class Service:
         self._trouble = trouble
 
     def _clean_up(self) -> None:
-        self._scratch.sweep()
+        self.scratch.sweep()
         self.sweeper.sweep()
         retention_s, keep_reviewed = self.settings.retention_s, self.settings.keep_reviewed
         for ref in self.sweeper.erase_old_uploads(retention_s, keep_reviewed=keep_reviewed):

@@ -21,6 +21,7 @@ FILES = {
         "text/csv",
         "application/fhir+json",
         "application/dicom",
+        "video/mp4",
     },
     "/v1/phantoms/{task}": {"video/mp4", "image/png"},
     "/v1/datasets/{task}/archive": {"application/zip"},

@@ -10,7 +10,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Literal
 
-from pydantic import TypeAdapter, field_serializer
+from pydantic import Field, TypeAdapter, field_serializer
 from pydicom import Dataset, dcmread
 from pydicom.multival import MultiValue
 
@@ -150,6 +150,8 @@ class PreviewIndex(Schema):
     times_s: list[float]
     offsets: list[int]
     """Picture n is the bytes from the nth of these to the next."""
+    crops: list[tuple[float, float, float, float]] = Field(default_factory=list)
+    """These are as in `Previews`. Older indexes lack them."""
 
 
 class Attempt(Schema):

@@ -27,6 +27,7 @@ from pydantic import ValidationError
 
 from scopewise_media.recording import open_recording
 from scopewise_schemas.errors import InputError
+from scopewise_schemas.exams import Previews
 from scopewise_schemas.results import Result
 from scopewise_service.errors import ConflictError, NotFoundError
 from scopewise_service.exams.records import (
@@ -151,9 +152,9 @@ class ExamStore:
                 return self._files.read(f"{folder}/{name}")
         raise NotFoundError("The exam has no picture of that name. Its result lists them.")
 
-    def preview_times(self, ref: Ref) -> list[float]:
+    def list_previews(self, ref: Ref) -> Previews:
         index = self._files.load(self._previews(ref) + INDEX_FILE, PreviewIndex)
-        return index.times_s if index else []
+        return Previews(times_s=index.times_s, crops=index.crops) if index else Previews(times_s=[])
 
     def preview(self, ref: Ref, number: int) -> bytes:
         folder = self._previews(ref)

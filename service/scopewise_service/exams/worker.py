@@ -10,6 +10,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from docket import Docket, Worker
 from PIL import Image
 from redis import RedisError
@@ -207,6 +208,7 @@ class PreviewWriter:
         self._source, self._folder, self._most = source, folder, most
         self._times_s: list[float] = []
         self._offsets = [0]
+        self._crops: list[tuple[float, float, float, float]] = []
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._source, name)
@@ -218,7 +220,9 @@ class PreviewWriter:
             yield frame
 
     def write_index(self) -> None:
-        index = PreviewIndex(format=1, times_s=self._times_s, offsets=self._offsets)
+        index = PreviewIndex(
+            format=1, times_s=self._times_s, offsets=self._offsets, crops=self._crops
+        )
         (self._folder / INDEX_FILE).write_bytes(dump(index))
 
     def _is_due(self, time_s: float) -> bool:
@@ -234,5 +238,7 @@ class PreviewWriter:
         small = thumbnail(frame.picture, round(width * scale) or 1, round(height * scale) or 1)
         with (self._folder / PICTURES_FILE).open("ab") as file:
             Image.fromarray(small).save(file, "JPEG", quality=_JPEG_QUALITY)
+        corners = frame.place_in_whole(np.array([[0.0, 0.0], [1.0, 1.0]]))
+        self._crops.append(tuple(corners.round(4).ravel().tolist()))
         self._times_s.append(frame.time_s)
         self._offsets.append((self._folder / PICTURES_FILE).stat().st_size)

@@ -1,19 +1,22 @@
 """Renders an exam's result for people and for other systems. It knows no HTTP or storage."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cache, cached_property, partial
+from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, TypeVar
 from uuid import UUID, uuid5
 
-from anyio import CapacityLimiter, to_process
+import cv2
+from anyio import CapacityLimiter, Lock, to_process
 
 from scopewise_schemas.reports import ReportFormat
 from scopewise_schemas.results import Result
 from scopewise_service.exams.records import RESULT, Study
 from scopewise_service.priority import lower_priority
+from scopewise_service.reports.video import write_video_report
 from scopewise_service.tasks import summarise
 from scopewise_service.tasks.base import LOCAL_SCHEME, ResultSummary
 
@@ -61,7 +64,10 @@ class ExamReport:
 
 
 def render(report: ExamReport, form: ReportFormat) -> bytes:
-    """Write a report. A format's module is imported on first use: highdicom takes a second."""
+    """Write any report but `mp4`, which needs the recording and a file: see `write_video_report`.
+
+    A format's module is imported on first use, since highdicom takes a second.
+    """
     write: Callable[[ExamReport], bytes] = resolve_name(f"{__package__}.{_WRITERS[form]}")
     return write(report)
 
@@ -75,6 +81,8 @@ class ReportRenderer:
 
     def __init__(self) -> None:
         self._turn = CapacityLimiter(1)
+        self.video_turn = Lock()
+        """A video takes minutes, so videos wait for each other, and no other format for them."""
 
     async def pictures_shown(self, result: bytes) -> list[str]:
         return await self._run(partial(_pictures_shown, result))
@@ -82,6 +90,13 @@ class ReportRenderer:
     async def render(self, form: ReportFormat, result: bytes, **fields: Any) -> bytes:
         """Render a report. `fields` are the rest of an `ExamReport`."""
         return await self._run(partial(_render, form, result, fields))
+
+    async def write_video(self, result: bytes, files: Sequence[Path], target: Path) -> None:
+        """Write the `mp4` report, while holding `video_turn`. Cancelling it kills its process."""
+        work = partial(_write_video, result, files, target)
+        await to_process.run_sync(
+            _at_low_priority, work, cancellable=True, limiter=CapacityLimiter(1)
+        )
 
     async def _run(self, work: Callable[[], _Value]) -> _Value:
         return await to_process.run_sync(
@@ -99,6 +114,11 @@ def _at_low_priority(work: Callable[[], _Value]) -> _Value:
 
 def _pictures_shown(result: bytes) -> list[str]:
     return [figure.image.url for figure in summarise(RESULT.validate_json(result)).figures]
+
+
+def _write_video(result: bytes, files: Sequence[Path], target: Path) -> None:
+    cv2.setNumThreads(1)
+    write_video_report(RESULT.validate_json(result), files, target)
 
 
 def _render(form: ReportFormat, result: bytes, fields: dict[str, Any]) -> bytes:

@@ -28,6 +28,7 @@ from scopewise_service.exams.store import EXAMS_PATH, NO_EXAM, ExamStore
 from scopewise_service.exams.uploads import UploadForm
 from scopewise_service.ids import Ref
 from scopewise_service.lifecycle import CurrentService, Service
+from scopewise_service.routes.video_report import video_response
 
 router = APIRouter(prefix=EXAMS_PATH, tags=["exams"], dependencies=[DOCUMENTED_KEY])
 
@@ -159,7 +160,7 @@ def read_image(
 @router.get("/{exam_id}/previews", responses=_NOT_FOUND)
 def list_previews(exam_id: str, service: CurrentService, owner: Owner) -> Previews:
     """List the times of the previews of the frames that the model saw, once the exam is done."""
-    return Previews(times_s=service.store.preview_times(Ref(exam_id, owner)))
+    return service.store.list_previews(Ref(exam_id, owner))
 
 
 @router.get(
@@ -231,7 +232,13 @@ def _exam(ref: Ref, record: ExamRecord, store: ExamStore) -> tuple[Exam, ExamOut
     "/{exam_id}/report",
     response_class=Response,
     responses=binary(*(form.media_type for form in ReportFormat))
-    | documented({404: "No such exam.", 409: "The exam has failed, or has not ended."}),
+    | documented(
+        {
+            404: "No such exam.",
+            409: "The exam has failed or has not ended, or for `mp4` its recording is not stored.",
+            422: "An unknown format, or `mp4` for stills or for a task that has none.",
+        }
+    ),
 )
 async def read_report(
     exam_id: str,
@@ -243,11 +250,21 @@ async def read_report(
         str | None, Query(pattern=_FHIR_ID, description="For `fhir`: the id of its Patient.")
     ] = None,
 ) -> Response:
-    """Return the model's answer as a printable page, CSV, a FHIR R4 bundle or a DICOM SR."""
+    """Return the model's answer as a page, CSV, a FHIR R4 bundle, a DICOM SR or an MP4 video."""
     if patient and form is not ReportFormat.FHIR:
         raise InputError("Only the format `fhir` takes a `patient`.")
     ref, is_page = Ref(exam_id, owner), form is ReportFormat.HTML
     record, result = await run_in_threadpool(_answered, ref, service.store)
+    name = f"{record.task}-{ref.id}{form.suffix}"
+    headers = {
+        "Content-Disposition": f'{"inline" if is_page else "attachment"}; filename="{name}"',
+        "Cache-Control": "no-store",
+        "X-Content-Type-Options": "nosniff",
+    }
+    if form is ReportFormat.MP4:
+        video = await video_response(ref, record, result, request, service, headers)
+        service.audit.record("read_report", request, ref)
+        return video
     pictures = {
         url: await run_in_threadpool(service.store.picture, ref, PurePosixPath(url).name)
         for url in (await service.reports.pictures_shown(result) if is_page else ())
@@ -262,12 +279,6 @@ async def read_report(
         patient=patient,
     )
     service.audit.record("read_report", request, ref)
-    name = f"{record.task}-{ref.id}{form.suffix}"
-    headers = {
-        "Content-Disposition": f'{"inline" if is_page else "attachment"}; filename="{name}"',
-        "Cache-Control": "no-store",
-        "X-Content-Type-Options": "nosniff",
-    }
     return Response(content, media_type=form.media_type, headers=headers)
 
 

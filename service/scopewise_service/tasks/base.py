@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 from uuid import UUID
 
+from scopewise_media.annotated_video import Annotator
 from scopewise_media.drawing import timestamp
 from scopewise_schemas.base import Task
 from scopewise_schemas.errors import InputError
 from scopewise_schemas.options import Options
-from scopewise_schemas.results import Episode, Image, Result, Segment, Stretch
+from scopewise_schemas.results import Episode, Image, Result, Segment, Stretch, Withdrawal
 from scopewise_schemas.reviews import Findings, Span
 
 LOCAL_SCHEME = UUID("7f0d3c52-6b1e-4c0a-9a57-5c0be1f4d2a8")
@@ -41,7 +42,7 @@ REDRAWN = "Synthetic: the model's drawing of it as benign."
 Row = dict[str, str | float | bool | None]
 LabelRow = tuple[int, dict[str, str]]
 """A file's position in the upload is paired with its labels, by column."""
-Interval = Episode | Segment | Stretch
+Interval = Episode | Segment | Stretch | Withdrawal
 
 
 class CodedFinding(NamedTuple):
@@ -97,6 +98,8 @@ class ServiceTask:
     """It is None if the task's reviewed exams can't be exported as a dataset."""
     check_correction: Callable[[Any, Any], None] = lambda findings, result: None
     """It refuses corrected findings that don't fit the result."""
+    annotator: Callable[[Any], Annotator] | None = None
+    """It says what a result's `mp4` report shows at each time. Without it, there is none."""
 
 
 def check_within_recording(spans: Sequence[Span], result: Result, models_end_s: float) -> None:

@@ -1,10 +1,17 @@
-"""Summarises a colonoscopy by its episodes, numbered from 1, and labels it from a review."""
+"""Summarises a colonoscopy by its episodes, annotates its video, and labels it from a review."""
 
+import math
 from bisect import bisect_right
 from collections.abc import Iterator
+from dataclasses import replace
+from itertools import pairwise
+from statistics import median_low
 
+import numpy as np
+
+from scopewise_media.annotated_video import Annotation
 from scopewise_media.drawing import timestamp
-from scopewise_schemas.results import ColonoscopyResult, Episode
+from scopewise_schemas.results import ColonoscopyResult, Episode, FrameScore, Lesion
 from scopewise_schemas.reviews import ColonoscopyFindings, Span
 from scopewise_service.tasks.base import (
     REDRAWN,
@@ -14,6 +21,7 @@ from scopewise_service.tasks.base import (
     LabelRow,
     LabelSheet,
     ResultSummary,
+    Row,
     ServiceTask,
     check_within_recording,
     counted,
@@ -26,13 +34,44 @@ from scopewise_service.tasks.base import (
 )
 
 _LISTED, _PICTURED = 6, 2
+_BOX_COLUMNS = ("box_left", "box_top", "box_right", "box_bottom")
+_LEAST_FPS = 0.5
+"""The option `fps` goes no lower."""
+_ROUNDING_S = 0.002
+"""Sampling at two rates may give one frame times that differ by up to this."""
+_NO_FRAME = Annotation("not_assessed", "Not assessed: gap in the recording")
 
 _COLON = Concept("71854001", "Colon", scheme="SCT")
 _EPISODE_PEAK = Concept("episode-peak", "Highest polyp score of an episode")
+_PEAK_TIME = Concept("peak-time", "Time of the highest score, from the start of the recording", "s")
+_WITHDRAWAL_TIME = Concept("withdrawal-time", "Withdrawal time, from the caecum", "s")
+_ASSESSED_SHARE = Concept("assessed-share", "Share of the time that was assessed")
 
 
 def _summarise(result: ColonoscopyResult) -> ResultSummary:
-    rows = (dict(one, episode=_episode_at(one.time_s, result.episodes)) for one in result.frames)
+    found = _summarise_episodes(result)
+    if not (withdrawal := result.withdrawal):
+        return found
+    # The share is rounded down, so that 100% means all of it.
+    percent = math.floor(round(100 * withdrawal.assessed_share, 4))
+    sentence = (
+        f"Withdrawal took {lasting([withdrawal])}, from the caecum at "
+        f"{timestamp(withdrawal.start_s, tenths=True)}, and {percent}% of it was assessed."
+    )
+    values: dict[Concept, float | str] = {
+        _WITHDRAWAL_TIME: withdrawal.duration_s,
+        _ASSESSED_SHARE: withdrawal.assessed_share,
+        **when(withdrawal),
+    }
+    return replace(
+        found,
+        conclusion=f"{found.conclusion} {sentence}",
+        findings=[*found.findings, CodedFinding("Withdrawal", values, _COLON)],
+    )
+
+
+def _summarise_episodes(result: ColonoscopyResult) -> ResultSummary:
+    rows = (_row(frame, result) for frame in result.frames)
     if not result.episodes:
         return ResultSummary(
             "No frame reaches the model's threshold. This does not rule out a polyp.",
@@ -42,24 +81,44 @@ def _summarise(result: ColonoscopyResult) -> ResultSummary:
     episodes = dict(enumerate(result.episodes, 1))
     highest = sorted(episodes, key=lambda number: -episodes[number].peak_score)
     footnote = "Episodes are no count of polyps: one polyp may come into view many times."
+    cells = [_cells(number, episodes[number]) for number in sorted(highest[:_LISTED])]
     return ResultSummary(
         f"The model suspects a polyp in {counted(len(episodes), 'episode')}, "
         f"{lasting(result.episodes)} in all.",
-        table=[
-            ["Episode", "From", "To", "Highest score"],
-            *(
-                [str(number), *ends(episodes[number]), share(episodes[number].peak_score)]
-                for number in sorted(highest[:_LISTED])
-            ),
-        ],
+        table=[["Episode", "From", "To", "Highest score", "Peak at"][: len(cells[0])], *cells],
         footnote=f"The {_LISTED} highest are listed. {footnote}" if highest[_LISTED:] else footnote,
         figures=[one for number in sorted(highest[:_PICTURED]) for one in _figures(result, number)],
-        findings=[
-            CodedFinding(f"Episode {n}", {_EPISODE_PEAK: one.peak_score, **when(one)}, _COLON)
-            for n, one in episodes.items()
-        ],
+        findings=[_finding(number, episode) for number, episode in episodes.items()],
         rows=rows,
     )
+
+
+def _cells(number: int, episode: Episode) -> list[str]:
+    peak = [] if episode.peak_s is None else [timestamp(episode.peak_s, tenths=True)]
+    return [str(number), *ends(episode), share(episode.peak_score), *peak]
+
+
+def _finding(number: int, episode: Episode) -> CodedFinding:
+    values: dict[Concept, float | str] = {_EPISODE_PEAK: episode.peak_score, **when(episode)}
+    if episode.peak_s is not None:
+        values[_PEAK_TIME] = episode.peak_s
+    return CodedFinding(f"Episode {number}", values, _COLON)
+
+
+def _row(frame: FrameScore, result: ColonoscopyResult) -> Row:
+    """Flatten a frame. Of its lesions, only the highest is placed."""
+    best = frame.lesions[0] if frame.lesions else None
+    row: Row = {
+        "time_s": frame.time_s,
+        "score": frame.score,
+        "episode": _episode_at(frame.time_s, result.episodes),
+        # A model that can't outline has not counted zero lesions.
+        "lesions": len(frame.lesions) if result.model.outlines else None,
+        "track": best.track if best else None,
+    }
+    for position, column in enumerate(_BOX_COLUMNS):
+        row[column] = best.box[position] if best else None
+    return row
 
 
 def _episode_at(time_s: float, episodes: list[Episode]) -> int | None:
@@ -68,13 +127,70 @@ def _episode_at(time_s: float, episodes: list[Episode]) -> int | None:
 
 
 def _figures(result: ColonoscopyResult, number: int | None) -> Iterator[CaptionedImage]:
+    """Yield an episode's picture, with its outlines if it has any, and then its counterfactual."""
     name = f"Episode {number}" if number else "The frame with the highest score"
-    for image in result.images:
-        if image.time_s is not None and _episode_at(image.time_s, result.episodes) == number:
-            if image.kind == "observed":
-                yield CaptionedImage(image, f"{name}, at {timestamp(image.time_s, tenths=True)}.")
-            elif image.kind == "benign_counterfactual" and number:
-                yield CaptionedImage(image, REDRAWN)
+    images = {
+        image.kind: image
+        for image in result.images
+        if image.time_s is not None and _episode_at(image.time_s, result.episodes) == number
+    }
+    if shown := images.get("outlined") or images.get("observed"):
+        outline = ", with the model's outline" if shown.kind == "outlined" else ""
+        at = timestamp(shown.time_s or 0, tenths=True)
+        yield CaptionedImage(shown, f"{name}, at {at}{outline}.")
+    if number and (benign := images.get("benign_counterfactual")):
+        yield CaptionedImage(benign, REDRAWN)
+
+
+class _PolypAnnotator:
+    """Gives each moment of the video the answer that stands then, or says that none does."""
+
+    def __init__(self, result: ColonoscopyResult) -> None:
+        from scopewise_inference.reader import longest_hold_s  # It loads ONNX Runtime.
+
+        self._frames, self._gaps = result.frames, result.not_assessed
+        self._threshold = result.model.threshold or 0
+        # A result doesn't state the rate at which it was sampled, but its times show it.
+        steps_s = [after.time_s - before.time_s for before, after in pairwise(result.frames)]
+        usual_s = [step_s for step_s in steps_s if step_s <= longest_hold_s(_LEAST_FPS)]
+        self._step_s = median_low(usual_s or [1 / _LEAST_FPS])
+        self._longest_hold_s = longest_hold_s(1 / self._step_s)
+        self._end_s = result.input.duration_s
+
+    def __call__(self, time_s: float) -> Annotation:
+        late_s = time_s + _ROUNDING_S
+        begun = bisect_right(self._gaps, late_s, key=lambda gap: gap.start_s)
+        gap = self._gaps[begun - 1] if begun else None
+        if gap and late_s < gap.end_s:
+            return Annotation("not_assessed", f"Not assessed: {gap.reason.replace('_', ' ')}")
+        if not (scored := bisect_right(self._frames, late_s, key=lambda frame: frame.time_s)):
+            return _NO_FRAME
+        frame, following = self._frames[scored - 1], self._frames[scored : scored + 1]
+        next_gap_s = self._gaps[begun].start_s if begun < len(self._gaps) else self._end_s
+        until_s = min(following[0].time_s if following else self._end_s, next_gap_s)
+        if until_s - frame.time_s > self._longest_hold_s:
+            until_s = frame.time_s + self._step_s
+        if late_s >= until_s or (gap and gap.start_s > frame.time_s):
+            return _NO_FRAME
+        if frame.score < self._threshold:
+            return Annotation("calm", f"Score {share(frame.score)}")
+        lesions = frame.lesions
+        if following and following[0].time_s == until_s:
+            progress = max(time_s - frame.time_s, 0) / (until_s - frame.time_s)
+            lesions = [_moved(lesion, following[0].lesions, progress) for lesion in lesions]
+        return Annotation("alarm", f"POLYP SUSPECTED   {share(frame.score)}", lesions)
+
+
+def _moved(lesion: Lesion, later: list[Lesion], progress: float) -> Lesion:
+    """Move an outline part of the way to that of its track in the next answer, if there is one."""
+    goal = next((other for other in later if other.track == lesion.track), None)
+    if goal is None or len(goal.outline) != len(lesion.outline):
+        return lesion
+    start, end, places = np.array(lesion.outline), np.array(goal.outline), range(len(goal.outline))
+    # Two outlines may begin at different places on the edge, and would shrink on the way.
+    turns = end[np.add.outer(places, places) % len(end)]
+    end = turns[np.square(turns - start).sum((1, 2)).argmin()]
+    return lesion.model_copy(update={"outline": (start + progress * (end - start)).tolist()})
 
 
 def _accept(result: ColonoscopyResult) -> ColonoscopyFindings:
@@ -101,4 +217,5 @@ TASK = ServiceTask(
     accept=_accept,
     check_correction=_check,
     sheet=LabelSheet(("polyp", "start", "end"), _labels, needs_video),
+    annotator=_PolypAnnotator,
 )

@@ -46,7 +46,7 @@ def rows_of(result, delimiter=","):
 
 
 @every_result
-@pytest.mark.parametrize("form", ReportFormat)
+@pytest.mark.parametrize("form", [form for form in ReportFormat if form != ReportFormat.MP4])
 def test_every_report_is_marked_names_its_model_and_never_changes(make, form):
     content = render(made.report(make()), form)
 
@@ -91,7 +91,7 @@ def test_the_page_rounds_nothing_to_certainty_and_lists_what_was_not_assessed():
     [
         (made.colposcopy, 12, 12, {"hour": "12", "probability": "1.0", "biopsy_rank": "1"}),
         (made.colonoscopy, 90, 12, {"time_s": "12.0", "score": "0.9", "episode": "2"}),
-        (made.colonoscopy, 90, 5, {"time_s": "4.0", "score": "0.1", "episode": ""}),
+        (made.colonoscopy, 90, 5, {"time_s": "4.0", "score": "0.1", "episode": "", "lesions": ""}),
         (made.surgery, 95, 11, {"time_s": "10.0", "phase": made.PHASES[2], "confident": "false"}),
         (made.mammography, 2, 2, {"side": "right", "probability": "0.999"}),
         (made.unassessed, 1, 1, {"assessed": "false", "reason": "Nothing shows tissue."}),

@@ -17,6 +17,7 @@ from scopewise_inference.runtime.threads import usable_cores
 PARTS = {
     "start": ("uploads", "start"),
     "live": ("live", "run"),
+    "polyps": ("polyps", "run"),
     "streams": ("streams", "run"),
     "peers": ("streams", "against_peers"),
     "operation": ("uploads", "operation"),

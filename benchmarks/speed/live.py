@@ -4,7 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from statistics import median
+from statistics import median, quantiles
 
 import timm
 import torch
@@ -16,24 +16,28 @@ from benchmarks.speed.setup import Setup
 from scopewise.client import Client
 from scopewise_inference.runtime.threads import usable_cores
 from scopewise_inference.tasks.surgery.uncertainty import summarise
+from scopewise_schemas.streams import StreamQuery
 
 CAMERA_FPS, CAMERA_S = 25, 10
 
 
 def run(setup: Setup) -> None:
     files = material.live_frames(setup)
-    rivals = {"the same model, eager": _eager(setup), "bare ConvNeXt-T, eager": _convnext(setup)}
+    rivals = {
+        "the same model, eager": _eager(setup),
+        "bare ConvNeXt-T, eager": bare_network("convnext_tiny", setup),
+    }
     ours, theirs = [], {name: list[float]() for name in rivals}
     with setup.server() as server:
         opener = load.streams_of(server.url, setup)
         for _ in range(setup.rounds):
             ours.append(load.run(opener, files, 1, 2 * len(files)).percentile_ms(50))
             for name, rival in rivals.items():
-                theirs[name].append(_median_ms(rival, files))
+                theirs[name].append(median_ms(rival, files))
         show("one live frame", ms=spread(ours), kilobytes=round(median(map(len, files)) / 1000))
         for name, times in theirs.items():
             show(f"against {name}", ms=spread(times), times_as_fast=ratios(times, ours))
-        _camera(server.url, setup, files)
+        camera(server.url, load.query(setup, CAMERA_FPS), files)
 
 
 def _eager(setup: Setup) -> Callable[[bytes], object]:
@@ -46,15 +50,15 @@ def _eager(setup: Setup) -> Callable[[bytes], object]:
     return answer
 
 
-def _convnext(setup: Setup) -> Callable[[bytes], object]:
+def bare_network(name: str, setup: Setup) -> Callable[[bytes], object]:
     """One pass at 224 px, with nothing before or after it."""
     device = "cpu" if setup.device == "cpu" else "cuda"
-    network = timm.create_model("convnext_tiny", num_classes=0).eval().to(device)
+    network = timm.create_model(name, num_classes=0).eval().to(device)
     picture = torch.rand(1, 3, 224, 224, device=device)
     return torch.inference_mode()(lambda _: network(picture).cpu())
 
 
-def _median_ms(answer: Callable[[bytes], object], files: Sequence[bytes]) -> float:
+def median_ms(answer: Callable[[bytes], object], files: Sequence[bytes]) -> float:
     times = []
     for file in files:
         started_at = time.perf_counter()
@@ -63,8 +67,8 @@ def _median_ms(answer: Callable[[bytes], object], files: Sequence[bytes]) -> flo
     return median(times)
 
 
-def _camera(url: str, setup: Setup, files: Sequence[bytes]) -> None:
-    count, query = CAMERA_FPS * CAMERA_S, load.query(setup, CAMERA_FPS)
+def camera(url: str, query: StreamQuery, files: Sequence[bytes]) -> None:
+    count = CAMERA_FPS * CAMERA_S
     with Client(url) as client, client.stream(query) as live, ThreadPoolExecutor() as pool:
         live.receive()
         reading = pool.submit(lambda: [live.receive(60) for _ in range(count)])
@@ -73,6 +77,11 @@ def _camera(url: str, setup: Setup, files: Sequence[bytes]) -> None:
             time.sleep(max(0, started_at + number / CAMERA_FPS - time.perf_counter()))
             live.send(files[number % len(files)])
         replies = reading.result()
-    delays = [reply.latency_ms for reply in replies if reply.type == "phase"]
+    delays = [reply.latency_ms for reply in replies if reply.type in ("phase", "polyp")]
     kinds = Counter(reply.type for reply in replies)
-    show(f"a camera at {CAMERA_FPS} frames a second", replies=kinds, delay_ms=spread(delays))
+    show(
+        f"a camera at {CAMERA_FPS} frames a second",
+        replies=kinds,
+        delay_ms=spread(delays),
+        p95_ms=round(quantiles(delays, n=20)[-1]),
+    )

@@ -11,7 +11,7 @@ import numpy as np
 from benchmarks.speed.setup import Setup
 from scopewise.client import Client
 from scopewise_schemas.base import Task
-from scopewise_schemas.streams import PhaseReply, StreamQuery
+from scopewise_schemas.streams import PhaseReply, PolypReply, StreamQuery
 
 Ask = Callable[[bytes], None]
 """Sends one frame, and waits for its answer."""
@@ -35,16 +35,16 @@ def query(setup: Setup, fps: float = 1) -> StreamQuery:
     return StreamQuery(task=Task.SURGERY, model=setup.model_name, fps=fps, steps=setup.steps)
 
 
-def streams_of(url: str, setup: Setup) -> Opener:
-    """Each frame is a new second, so each is assessed, moves the memory on and is stored."""
+def streams_of(url: str, setup: Setup, other: StreamQuery | None = None) -> Opener:
+    """Open streams. Unless another query is given, each frame is a new second of a surgery."""
 
     @contextmanager
     def open_stream() -> Iterator[Ask]:
         def ask(file: bytes) -> None:
-            if not isinstance(reply := live.ask(file), PhaseReply):
-                raise RuntimeError(f"A frame was not answered with a phase: {reply}")
+            if not isinstance(reply := live.ask(file), PhaseReply | PolypReply):
+                raise RuntimeError(f"A frame was not answered with a finding: {reply}")
 
-        with Client(url) as client, client.stream(query(setup)) as live:
+        with Client(url) as client, client.stream(other or query(setup)) as live:
             yield ask
             live.finish()
 

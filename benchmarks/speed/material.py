@@ -23,8 +23,8 @@ GRAIN = 4
 """An enlarged picture has none, and would decode faster than a camera's."""
 
 
-def live_frames(setup: Setup) -> list[bytes]:
-    return [encode_jpeg(picture) for picture in islice(_pictures(Task.SURGERY, setup, fps=1), 16)]
+def live_frames(setup: Setup, task: Task = Task.SURGERY, fps: int = 1) -> list[bytes]:
+    return [encode_jpeg(picture) for picture in islice(_pictures(task, setup, fps), 16)]
 
 
 def recording(task: Task, setup: Setup, minutes: float) -> Path:

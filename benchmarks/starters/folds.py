@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from scopewise_inference.analyser import Analyser, Analysis
-from scopewise_inference.reader import spread
+from scopewise_inference.reader import evenly_spaced
 from scopewise_inference.registry import open_analyser
 from scopewise_inference.runtime import Runtime
 from scopewise_schemas.options import Options
@@ -36,4 +36,4 @@ def open_folds(folder: Path, data: str) -> list[Fold]:
 def some_samples(cases: Sequence[Case], each: int) -> Iterator[CaseSample]:
     """Yield usable samples, evenly spaced in each case."""
     for case in cases:
-        yield from case.usable(spread(case.count_steps(), each))
+        yield from case.usable(evenly_spaced(case.count_steps(), each))

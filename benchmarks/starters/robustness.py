@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.starters.folds import Fold, some_samples
-from scopewise_inference.reader import spread
+from scopewise_inference.reader import evenly_spaced
 from scopewise_inference.tasks.surgery.analyser import SurgeryAnalyser
 from scopewise_media.fov import FovCropper
 from scopewise_media.frame import Picture
@@ -126,7 +126,7 @@ def measure_out_of_distribution(folds: list[Fold], others: list[Path]) -> dict[s
     shares = {}
     for folder in others:
         files, flags = sorted(folder.rglob("*.jpg")), []
-        for number in spread(len(files), PICTURES):
+        for number in evenly_spaced(len(files), PICTURES):
             frame = FovCropper().crop(decode_picture(files[number].read_bytes()), 0)
             if not frame.fault:
                 # The folds of a starter have one backbone.

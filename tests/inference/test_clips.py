@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from scopewise_inference.reader import in_clips, overlapping_clips, spread
+from scopewise_inference.reader import evenly_spaced, in_clips, overlapping_clips
 
 
 def test_the_papers_clips_are_sixteen_frames_at_a_stride_of_eight():
@@ -18,5 +18,5 @@ def test_clips_without_overlap_hold_each_frame_once(count, length):
 def test_a_long_recording_gives_as_many_clips_as_are_allowed(count, length, most):
     every = list(in_clips(range(count), length, length // 2))
     chosen = list(overlapping_clips(range(count), count, length, most))
-    assert chosen == [every[place] for place in sorted(spread(len(every), most))]
+    assert chosen == [every[place] for place in sorted(evenly_spaced(len(every), most))]
     assert len(chosen) == min(len(every), most)

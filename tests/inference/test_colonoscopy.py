@@ -16,9 +16,14 @@ def video(tmp_path_factory):
     return film(tmp_path_factory.mktemp("colon") / "a.mp4", TRUTH, 10)
 
 
+@pytest.fixture(scope="module", params=["phantom", "frozen"])
+def model(request):
+    return request.param
+
+
 @pytest.fixture(scope="module")
-def analysis(analyse, video):
-    return analyse("colonoscopy", video)
+def analysis(analyse, video, model):
+    return analyse("colonoscopy", video, model=model)
 
 
 def test_a_new_phantom_gets_its_episodes(analysis):
@@ -45,19 +50,19 @@ def test_the_counterfactual_redraws_the_polyp_and_leaves_the_rest(analysis, vide
     assert (change == 0).mean() > 0.5
 
 
-def test_with_nothing_suspected_nothing_is_redrawn(analyse, tmp_path):
+def test_with_nothing_suspected_nothing_is_redrawn(analyse, model, tmp_path):
     healthy = ColonoscopyPhantom(11, healthy=True)
-    analysis = analyse("colonoscopy", film(tmp_path / "a.mp4", healthy, 5, until_s=5))
+    analysis = analyse("colonoscopy", film(tmp_path / "a.mp4", healthy, 5, until_s=5), model=model)
     assert analysis.result.episodes == []
     assert np.array_equal(
         pictures(analysis, "observed"), pictures(analysis, "benign_counterfactual")
     )
 
 
-def test_a_dropout_splits_an_episode_and_gets_no_score(analyse, tmp_path):
+def test_a_dropout_splits_an_episode_and_gets_no_score(analyse, model, tmp_path):
     start_s = np.ceil(TRUTH.episodes[0].start_s * 5 + 4) / 5
     path = film(tmp_path / "a.mp4", TRUTH, 5, blacked_out(start_s, start_s + 0.3))
-    result = analyse("colonoscopy", path).result
+    result = analyse("colonoscopy", path, model=model).result
     (gap,) = result.not_assessed
     assert (gap.start_s, gap.end_s) == pytest.approx((start_s, start_s + 0.4))
     assert not any(gap.start_s <= frame.time_s < gap.end_s for frame in result.frames)
@@ -70,7 +75,7 @@ def test_an_episode_is_pictured_at_the_resolution_of_a_large_recording(analyse, 
 
     path = film(tmp_path / "a.mp4", TRUTH, 5, large, until_s=0.6)
     observed, benign = (
-        pictures(analyse("colonoscopy", path), kind)[0]
+        pictures(analyse("colonoscopy", path, model="frozen"), kind)[0]
         for kind in ("observed", "benign_counterfactual")
     )
     whole = next(open_recording([path]).frames(5)).picture
@@ -80,13 +85,39 @@ def test_an_episode_is_pictured_at_the_resolution_of_a_large_recording(analyse, 
 def test_counterfactuals_that_could_change_nothing_are_not_drawn(analyse, video, monkeypatch):
     drawn, add = [], BenignLogits.add
     monkeypatch.setattr(BenignLogits, "add", lambda *given: drawn.append(add(*given)))
-    some = analyse("colonoscopy", video).result
+    some = analyse("colonoscopy", video, model="frozen").result
     assert len(drawn) < 0.7 * len(some.frames)
 
     monkeypatch.setattr(BenignLogits, "is_due", lambda *_: True)
-    every = analyse("colonoscopy", video).result
+    every = analyse("colonoscopy", video, model="frozen").result
     assert [(e.start_s, e.end_s) for e in some.episodes] == [
         (e.start_s, e.end_s) for e in every.episodes
     ]
     scores = [[frame.score for frame in result.frames] for result in (some, every)]
     assert np.abs(np.subtract(*scores)).mean() < 0.01
+
+
+def test_the_threshold_and_the_rate_are_options(analyse, model, tmp_path):
+    path = film(tmp_path / "a.mp4", TRUTH, 10, until_s=TRUTH.episodes[0].start_s + 1)
+    usual = analyse("colonoscopy", path, model=model).result
+    lowest = min(frame.score for frame in usual.frames)
+
+    keen = analyse("colonoscopy", path, model=model, threshold=lowest / 2 or 1e-9, fps=10).result
+
+    assert keen.model.threshold < usual.model.threshold
+    assert keen.episodes[0].start_s < usual.episodes[0].start_s
+    assert [frame.time_s for frame in keen.frames[:3]] == [0, 0.1, 0.2]
+
+
+def test_the_withdrawal_runs_from_the_caecum_to_the_last_usable_frame(analyse, tmp_path):
+    def dark(picture, time_s):
+        return 0 * picture if 2 <= time_s < 3 or time_s >= 5 else picture
+
+    path = film(tmp_path / "a.mp4", TRUTH, 5, dark, until_s=6)
+
+    withdrawal = analyse("colonoscopy", path, caecum_s=1).result.withdrawal
+    too_late = analyse("colonoscopy", path, caecum_s=5.5).result
+
+    assert dict(withdrawal) == {"start_s": 1, "end_s": 5, "duration_s": 4, "assessed_share": 0.75}
+    assert too_late.withdrawal is None
+    assert "no_withdrawal" in [warning.code for warning in too_late.warnings]

@@ -37,12 +37,12 @@ def test_results_keep_their_order_when_a_later_one_ends_first():
     def work(item):
         return second_is_done.wait(30) if item == 0 else second_is_done.set()
 
-    assert list(ThreadBudget(2).ahead(work, range(3))) == [(0, True), (1, None), (2, None)]
+    assert list(ThreadBudget(2).prefetch_map(work, range(3))) == [(0, True), (1, None), (2, None)]
 
 
 def test_only_a_few_items_are_read_ahead():
     endless = count()
-    assert len(list(islice(ThreadBudget(2).ahead(str, endless), 10))) == 10
+    assert len(list(islice(ThreadBudget(2).prefetch_map(str, endless), 10))) == 10
     assert next(endless) <= 15
 
 
@@ -56,7 +56,7 @@ def test_work_ahead_is_stopped_with_its_exam():
 
     cores = ThreadBudget(2)
     with Profile(stop).watching(), pytest.raises(InterruptedError):
-        list(cores.ahead(work, count()))
+        list(cores.prefetch_map(work, count()))
     assert may_spread(cores)
 
 
@@ -66,7 +66,7 @@ def test_failed_work_lets_go_of_its_recording_without_waiting_for_the_collector(
             raise InterruptedError
 
     def analyse(recording):
-        list(ThreadBudget(2).ahead(recording.read, [0]))
+        list(ThreadBudget(2).prefetch_map(recording.read, [0]))
 
     released = threading.Event()
     weakref.finalize(recording := Recording(), released.set)
@@ -89,7 +89,7 @@ def test_a_frame_takes_every_core_from_a_recording_but_not_from_another_frame():
         both.wait()
         return spreads
 
-    for _, recording_spreads in cores.ahead(lambda _: may_spread(cores), [0]):
+    for _, recording_spreads in cores.prefetch_map(lambda _: may_spread(cores), [0]):
         assert (recording_spreads, cores.live(lambda: may_spread(cores))) == (False, True)
     with ThreadPoolExecutor() as pool:
         assert list(pool.map(cores.live, [beside_another] * 2)) == [False, False]

@@ -1,12 +1,9 @@
 import numpy as np
 import pytest
 
-from scopewise import SHIPPED_BUNDLES
 from scopewise_inference.ood import UNFAMILIAR_FRAME, OodDetector, Subspace
-from scopewise_inference.registry import open_analyser
-from scopewise_inference.runtime import Runtime
 from scopewise_inference.tasks import live_task
-from scopewise_inference.tasks.colonoscopy.live import PolypTracker, replay
+from scopewise_inference.tasks.colonoscopy.live import PolypTracker
 from scopewise_media.phantoms import ColonoscopyPhantom
 from scopewise_media.recording import open_recording
 from scopewise_schemas.base import Task
@@ -18,14 +15,15 @@ COLON = ColonoscopyPhantom(11)
 
 
 @pytest.fixture(scope="module")
-def analyser():
-    return open_analyser(SHIPPED_BUNDLES / "colonoscopy-phantom", Runtime("cpu"))
+def analyser(frozen):
+    return frozen
 
 
 def test_a_replay_finds_the_polyp_frames(analyser, tmp_path):
     video = film(tmp_path / "a.mp4", COLON, 5, until_s=COLON.episodes[0].end_s + 1)
 
-    answers = list(replay(analyser, open_recording([video]), Options()))
+    tracker = PolypTracker(analyser, Options())
+    answers = [tracker.feed(rgb, time_s) for time_s, rgb in open_recording([video]).pictures(5)]
 
     found = [answer.score >= analyser.model.threshold for answer in answers]
     truth = [COLON.has_polyp(answer.time_s) for answer in answers]
@@ -46,7 +44,7 @@ def test_the_state_forgets_what_is_older_than_a_window(analyser):
 def test_an_unfamiliar_frame_is_flagged(analyser, monkeypatch):
     channels = analyser.encode(COLON.picture(0)).shape[-1]
     elsewhere = Subspace(np.full((1, channels), 99), np.ones((1, channels)), np.ones((0, channels)))
-    monkeypatch.setattr(analyser, "lookout", OodDetector(elsewhere.pack(limit=1)))
+    monkeypatch.setattr(analyser, "ood_detector", OodDetector(elsewhere.pack(limit=1)))
 
     answer = PolypTracker(analyser, Options()).feed(COLON.picture(0), 0)
 

@@ -7,7 +7,7 @@ from torch import nn
 
 from scopewise_inference.registry import open_analyser
 from scopewise_inference.runtime import Runtime
-from scopewise_inference.tasks.surgery.uncertainty import sharpened
+from scopewise_inference.tasks.surgery.uncertainty import temperature_scaled
 from scopewise_models.adapter import AdapterConfig
 from scopewise_models.backbones import PatchBackbone
 from scopewise_models.metadiff.network import (
@@ -216,7 +216,7 @@ def test_the_server_follows_a_gappy_stream_as_training_did(tmp_path):
         quiet, stream = ProbeNoise(frame=0, patient=0), FrameSequence(ROWS[:4], ROWS[:4], seconds)
         inputs = probe_sequences(real, [stream], quiet, np.random.default_rng(0)).inputs
         members.append(model.classify(inputs[None], model.blank_memory(1))[0][0].softmax(1))
-    expected = sharpened(sum(members).detach().numpy() / 2, run.record.config.sharpness)
+    expected = temperature_scaled(sum(members).detach().numpy() / 2, run.record.config.sharpness)
 
     np.testing.assert_allclose(served(seconds), expected, atol=1e-5)
     assert np.abs(served(np.arange(4)) - expected).max() > 1e-4

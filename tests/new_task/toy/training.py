@@ -88,7 +88,7 @@ def score(observations, bootstrap):
 
 
 TASK = TrainingTask(
-    make_recipe=DermoscopyRecipe,
+    recipe_class=f"{__name__}:DermoscopyRecipe",
     draw_phantoms=draw_phantoms,
     sheet=SheetReader(sheet_schema({"mole": "naevus"}, ["mole"]), read_sheet),
     index=None,

@@ -26,7 +26,7 @@ LEAST_SIDE = 448
 class Analysis:
     result: Result
     pictures: dict[str, bytes] = field(default_factory=dict)
-    """These are pNG files by name. Each image's `url` in the result is one of these names."""
+    """These are PNG files by name. Each image's `url` in the result is one of these names."""
     faults: Mapping[str, int] = field(default_factory=dict)
     """This counts how many frames were not assessed, by reason."""
     unfamiliar_frames: int = 0

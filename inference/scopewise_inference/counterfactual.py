@@ -34,7 +34,7 @@ FEATHER = 0.015
 
 
 def suspected_region(heatmap: Floats, width: int, height: int) -> Mask:
-    """Return the pixels whose cells drive the frame head's score."""
+    """Return the pixels whose cells are highest in the heatmap."""
     smooth = cv2.resize(heatmap, (width, height), interpolation=cv2.INTER_CUBIC)
     floor, highest_share = np.quantile(heatmap, [0.1, 1 - LARGEST_SHARE])
     region: Mask = smooth > max(floor + RELATIVE_CUT * (heatmap.max() - floor), highest_share)
@@ -94,7 +94,7 @@ def _surroundings(picture: Picture, left: int, top: int, width: int, height: int
 class CounterfactualAnalyser(Analyser):
     """Gives calibrated probabilities of a lesion, and pictures with that lesion redrawn."""
 
-    borrows_folds = True
+    copies_coarse_texture = True
     """This says whether redrawn tissue takes on the folds of what lies about it, or only the
     grain."""
 
@@ -140,7 +140,7 @@ class CounterfactualAnalyser(Analyser):
     def _redraw(self, picture: Picture, region: Mask, options: Options, stage: int) -> Picture:
         generator = self._counterfactuals(options.steps)
         noise = keyed_noise(generator.noise_shape, options.seed)
-        return generator.redraw(picture, region, stage, noise, folds=self.borrows_folds)
+        return generator.redraw(picture, region, stage, noise, folds=self.copies_coarse_texture)
 
     def _counterfactuals(self, steps: int | None) -> CounterfactualGenerator:
         return CounterfactualGenerator(self._generator, self._generator_size, steps)

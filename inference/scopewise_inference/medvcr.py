@@ -1,4 +1,8 @@
-"""Serves MedVCR's dual prediction (Eq. 12), which contrasts a frame with its counterfactual."""
+"""Serves MedVCR's dual prediction (Eq. 12), which contrasts a frame with its counterfactual.
+
+`_contrast` is the term that is added to the video's logit. A colonoscopy draws few counterfactuals,
+so its analyser and its tracker subtract theirs from `_if_benign` themselves.
+"""
 
 from typing import NamedTuple
 
@@ -20,6 +24,7 @@ class FrameOutput(NamedTuple):
     logits: Floats
     embeddings: Floats
     heatmap: Floats
+    """It marks the area to redraw: the area head's map if there is one, or the frame head's."""
 
 
 def whole_picture(grid: int) -> Floats:

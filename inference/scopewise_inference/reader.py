@@ -129,11 +129,11 @@ def overlapping_clips(
 ) -> Iterator[list[Item]]:
     """Yield clips that overlap by half (MedVCR §A.2): at most `most`, evenly spread."""
     stride = max(length // 2, 1)
-    chosen = spread(1 + max(-((length - count) // stride), 0), most)
+    chosen = evenly_spaced(1 + max(-((length - count) // stride), 0), most)
     return (clip for n, clip in enumerate(in_clips(frames, length, stride)) if n in chosen)
 
 
-def spread(count: int, most: int) -> set[int]:
+def evenly_spaced(count: int, most: int) -> set[int]:
     """Choose at most this many of the first `count` places, evenly spaced."""
     kept = min(count, most)
     return {place * count // kept for place in range(kept)}

@@ -15,6 +15,8 @@ IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 
 Colours = tuple[Sequence[float], Sequence[float]]
 """Holds the mean and the deviation of each colour in a network's pre-training."""
+LONGEST_KERNEL = 5
+"""An inflated kernel spans at most this many frames."""
 
 
 class Backbone(nn.Module):
@@ -131,10 +133,6 @@ def _normalised(cells: Tensor) -> Tensor:
     """Normalise features, which differ a hundredfold between networks, to suit one learning
     rate."""
     return F.layer_norm(cells.float(), cells.shape[-1:])
-
-
-LONGEST_KERNEL = 5
-"""An inflated kernel spans at most this many frames."""
 
 
 def inflated(network: nn.Module) -> nn.Module:

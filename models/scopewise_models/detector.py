@@ -112,7 +112,7 @@ def detection_losses(maps: LesionMaps, targets: LesionTargets) -> dict[str, Tens
     overlap = (2 * (mask.sigmoid() * half).sum((1, 2, 3)) + 1) / (
         (mask.sigmoid() + half).sum((1, 2, 3)) + 1
     )
-    cover = F.adaptive_avg_pool2d(targets.area, presence.shape[2:])
+    cover = F.adaptive_avg_pool2d(targets.area, presence.shape[2])
     return {
         "mask": _area_loss(mask, half, targets),
         "dice": _mean(1 - overlap, outlined & targets.has_lesion),
@@ -143,7 +143,7 @@ def _presence_loss(presence: Tensor, targets: LesionTargets) -> Tensor:
     That highest cell is the picture's hardest negative. Pictures with a lesion give one too, so
     that a sharp, well-lit picture is no sign of a lesion.
     """
-    parts = F.adaptive_avg_pool2d(targets.area, [4 * side for side in presence.shape[2:]])
+    parts = F.adaptive_avg_pool2d(targets.area, 4 * presence.shape[2])
     parts = parts / parts.amax((2, 3), keepdim=True).clamp_min(1e-6)
     inside = (F.max_pool2d(parts, 4) >= LEAST_COVER) | ~targets.has_area[:, None, None, None]
     near = F.max_pool2d(inside.float(), 3, stride=1, padding=1) > 0

@@ -7,7 +7,6 @@ import typer
 
 import scopewise
 from scopewise.cli import analyze, dataset, evaluation, media, serve, stream, training
-from scopewise.cli import evaluation as calibration
 from scopewise.cli.output import note
 from scopewise_schemas.errors import InputError
 
@@ -60,7 +59,7 @@ for _command in (
     training.ablate,
     evaluation.evaluate,
     evaluation.score,
-    calibration.calibrate,
+    evaluation.calibrate,
 ):
     _app.command()(_command)
 

@@ -74,7 +74,7 @@ def analyze_each(
     recordings: Mapping[Path, list[Path]], analyse: Analyse, out: Path, request: object
 ) -> dict[str, Any]:
     """Analyse what is not yet done for this request, write the summary, and count the outcomes."""
-    rows, counts = [], Counter(analysed=0, skipped=0, failed=0)
+    rows, counts = list[dict[str, Any]](), Counter(analysed=0, skipped=0, failed=0)
     with progress_bar() as bar:
         job = bar.add_task("Analysing", total=len(recordings))
 

@@ -58,7 +58,7 @@ class Feed:
         reconnect_s: float = 30,
         tell: Callable[[str], None] = lambda _: None,
     ) -> None:
-        """Opens the source. `tell` hears when it is lost, and when it is back."""
+        """Open the source. `tell` hears when it is lost, and when it is back."""
         self._source, self._reconnect_s, self._tell = source, reconnect_s, tell
         self._container = source.open()
         self.is_live = _is_live(self._container)
@@ -79,7 +79,7 @@ class Feed:
         self._container.close()
 
     def stop(self) -> None:
-        """Ends `frames`. Any thread, or a signal handler, may call it."""
+        """End `frames`. Any thread, or a signal handler, may call it."""
         self._stopped.set()
         self._backlog.close()
 
@@ -99,10 +99,10 @@ class Feed:
         while True:
             cause = "The source has ended."
             try:
-                for time_s, develop in self._decode():
+                for time_s, load_picture in self._decode():
                     if (slot := math.floor(time_s * fps + 1e-4)) > last_slot:
                         last_slot = slot
-                        self._backlog.put(time_s, encode(develop()))
+                        self._backlog.put(time_s, encode(load_picture()))
             except InputError as error:
                 if last_slot < 0 or not self.is_live:
                     raise

@@ -192,7 +192,7 @@ class LiveStream:
         """Rebuild the summary of a stream that has ended, when it was lost on the way."""
         result = self._read_exam(self.stream_id).result
         assert result
-        shared = result.model_dump(include={"segments", "episodes", "not_assessed"})
+        shared = result.model_dump(include=Summary.model_fields.keys() - {"frames"})
         return Summary(frames=self._next_seq, **shared)
 
 

@@ -3,7 +3,7 @@ import pytest
 from scipy.special import expit
 
 from scopewise_inference.ood import OodCounter, OodDetector
-from scopewise_inference.tasks.surgery.uncertainty import sharpened
+from scopewise_inference.tasks.surgery.uncertainty import temperature_scaled
 from scopewise_schemas.manifest import Familiarity, MammographyConfig
 from scopewise_training import calibration
 from scopewise_training.calibration import fit_ood_summary, patient_weights
@@ -64,7 +64,7 @@ def operations(rng, count, frames=50):
         chances = rng.dirichlet([0.5] * 3, frames)
         truth = (rng.random((frames, 1)) > chances.cumsum(1)).sum(1)
         yield calibration.PhasePredictions(
-            str(patient), truth, chances.argmax(1), sharpened(chances, 2)
+            str(patient), truth, chances.argmax(1), temperature_scaled(chances, 2)
         )
 
 
@@ -72,7 +72,7 @@ def test_phases_are_calibrated_covered_and_confident_on_new_patients(rng):
     config = calibration.calibrate_phases(SURGERY, [*operations(rng, 100)])
 
     (new,) = operations(rng, 1, 20_000)
-    served, frames = sharpened(new.probabilities, config.sharpness), np.arange(20_000)
+    served, frames = temperature_scaled(new.probabilities, config.sharpness), np.arange(20_000)
     right = new.predicted == new.truth
     covered = right | (served[frames, new.truth] >= config.plausible_from)
     assert config.sharpness == pytest.approx(0.5, abs=0.03)

@@ -16,7 +16,7 @@ from sklearn.utils.extmath import randomized_svd
 
 from scopewise_inference.ood import Subspace
 from scopewise_inference.runtime import Floats
-from scopewise_inference.tasks.surgery.uncertainty import TINY, Values, sharpened
+from scopewise_inference.tasks.surgery.uncertainty import TINY, Values, temperature_scaled
 from scopewise_schemas.manifest import Familiarity, MedVCRConfig, SurgeryConfig
 from scopewise_training.metrics.ranking import Ranking
 
@@ -165,10 +165,12 @@ def calibrate_phases(
     weights, frames = patient_weights(patients, [*map(len, columns[0])]), np.arange(len(truth))
 
     def log_loss(sharpness: float) -> float:
-        return float(-weights @ np.log(sharpened(probabilities, sharpness)[frames, truth] + TINY))
+        return float(
+            -weights @ np.log(temperature_scaled(probabilities, sharpness)[frames, truth] + TINY)
+        )
 
     sharpness = float(minimize_scalar(log_loss, bounds=SHARPNESS_RANGE).x)
-    fitted = sharpened(probabilities, sharpness)
+    fitted = temperature_scaled(probabilities, sharpness)
     changes = {
         "sharpness": sharpness * config.sharpness,
         "confident_from": confidence_threshold(

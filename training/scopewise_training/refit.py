@@ -13,7 +13,7 @@ from sklearn.model_selection import GroupKFold
 from scopewise_inference.analyser import Analyser
 from scopewise_inference.bundle import Bundle
 from scopewise_inference.ood import OodDetector, signatures
-from scopewise_inference.reader import spread
+from scopewise_inference.reader import evenly_spaced
 from scopewise_inference.registry import analyser_for
 from scopewise_inference.runtime import Floats, Runtime
 from scopewise_schemas.errors import InputError
@@ -118,7 +118,9 @@ def _observe_case(analyser: Analyser, dataset: str, case: Case) -> _ObservedCase
     if not (seen and observed.items):
         return None
     return _ObservedCase(
-        case, observed, np.concatenate([seen[n] for n in sorted(spread(len(seen), PICTURES_EACH))])
+        case,
+        observed,
+        np.concatenate([seen[n] for n in sorted(evenly_spaced(len(seen), PICTURES_EACH))]),
     )
 
 

@@ -41,7 +41,7 @@ class Plan:
     settings: TrainingSettings
     dataset: Dataset
     earlier: Run | None = None
-    """This run is fine-tuned."""
+    """Training starts from this run's weights."""
 
     @cached_property
     def split(self) -> Split:

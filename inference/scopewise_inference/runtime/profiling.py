@@ -27,7 +27,7 @@ class Profile:
             _current.reset(token)
 
 
-_current: ContextVar[Profile | None] = ContextVar("effort", default=None)
+_current: ContextVar[Profile | None] = ContextVar("profile", default=None)
 
 
 def note(kind: Kind, seconds: float) -> None:

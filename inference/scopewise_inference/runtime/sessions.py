@@ -37,7 +37,7 @@ class Session:
         return outputs
 
     def repeat(self, carried: str, inputs: Inputs, changes: Iterable[Inputs]) -> Iterator[OrtValue]:
-        """Runs a graph of two outputs once for each change of its inputs, and gives the first.
+        """Run a graph of two outputs once for each change of its inputs, and yield the first.
 
         The second is the next run's input `carried`. Nothing but the changes leaves or enters the
         device between two runs.

@@ -61,7 +61,7 @@ class ThreadBudget:
         with self._counted("frames"):
             return self._for_frames.submit(copy_context().run, in_turn).result()
 
-    def ahead(
+    def prefetch_map(
         self, work: Callable[[Item], Value], items: Iterable[Item]
     ) -> Iterator[tuple[Item, Value]]:
         """Yield each item with its result, in order. The next few are worked on meanwhile."""

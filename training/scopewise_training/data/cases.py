@@ -180,7 +180,7 @@ class Dataset:
     problems: list[str] = field(default_factory=list)
     """This lists every fault that was found, a line each. A dataset that has any is not used."""
     notes: list[str] = field(default_factory=list)
-    """These say what was left out or assumed, and is no fault."""
+    """These say what was left out or assumed. They are no faults."""
 
     def sound(self) -> "Dataset":
         """Return the dataset, or refuse it if it has any problem."""

@@ -91,7 +91,9 @@ def pasted(target: MaskedPicture, donor: MaskedPicture, rng: Generator) -> Maske
     if (origin := centre if is_lesion else _lit_point(healthy, rng)) is None:
         return target
     sharp = donor.picture
-    smooth = np.asarray(cv2.GaussianBlur(sharp, (0, 0), 0.4 / scale)) if scale < 0.7 else sharp
+    smooth = (
+        np.asarray(cv2.GaussianBlur(sharp, (0, 0), 0.4 / scale), np.uint8) if scale < 0.7 else sharp
+    )
     feather = int(max(0.48 * scale * max(width, height), 6)) | 1
     opacity = np.clip(2.6 / 255 * cv2.blur(shape.astype(np.float32), (feather, feather)), 0, 1)
     patch = moved(smooth, origin, cv2.BORDER_REFLECT)

@@ -15,7 +15,7 @@ from scopewise_schemas.base import Schema, Task
 from scopewise_schemas.errors import InputError, explain
 from scopewise_schemas.manifest import Familiarity, Provenance, TaskConfig
 from scopewise_training.files import write_atomically
-from scopewise_training.settings import absent_from, current_spelling, merged
+from scopewise_training.settings import RELEASED_KEYS, absent_from, current_spelling, merged
 
 RUN_FORMAT = 1
 RECORD_FILE = "run.json"
@@ -88,7 +88,7 @@ class Run:
         run = cls.open(folder)
         before, now = map(current_spelling, (run.record.settings, record.settings))
         before = merged(absent_from(before, now), before)
-        changed = [key for key in now if before.get(key) != now[key]]
+        changed = [RELEASED_KEYS.get(key, key) for key in now if before.get(key) != now[key]]
         names = {"data_sha256": "data", "started_from": "--from", "processes": "processes"}
         changed += [
             n for key, n in names.items() if getattr(run.record, key) != getattr(record, key)

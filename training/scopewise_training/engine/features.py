@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from scopewise_inference.ood import signatures
-from scopewise_inference.reader import spread
+from scopewise_inference.reader import evenly_spaced
 from scopewise_inference.runtime import Runtime
 from scopewise_inference.runtime.sessions import Floats, Session
 from scopewise_media.frame import Picture, resize
@@ -121,7 +121,7 @@ class FeatureExtractor(nn.Module):
         """Give the layers that standardise their input the statistics of these rows."""
         layers = [m for m in module.modules() if isinstance(m, Projection) and m.config.standardise]
         if layers:
-            sample = rows[sorted(spread(len(rows), MEASURED_PICTURES))]
+            sample = rows[sorted(evenly_spaced(len(rows), MEASURED_PICTURES))]
             tokens = torch.cat([self(inputs[part]) for part in sample.split(FRAMES_AT_ONCE)])
             for layer in layers:
                 layer.measure(tokens)

@@ -34,7 +34,7 @@ class Job:
     cache: Path
     progress: Progress
     earlier: Run | None = None
-    """This run is being fine-tuned."""
+    """Training starts from this run's weights."""
 
     @property
     def device(self) -> torch.device:

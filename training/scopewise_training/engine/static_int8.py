@@ -12,7 +12,7 @@ from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_
 
 from scopewise_inference.analyser import model_input
 from scopewise_inference.bundle import Bundle
-from scopewise_inference.reader import spread
+from scopewise_inference.reader import evenly_spaced
 from scopewise_inference.runtime import Floats
 from scopewise_schemas.errors import InputError
 from scopewise_schemas.manifest import NEWEST_BUNDLE_FORMAT
@@ -36,8 +36,8 @@ class _Pictures(CalibrationDataReader):  # type: ignore[misc]
 
     @staticmethod
     def _read(cases: Sequence[Case], size: int) -> Iterator[Floats]:
-        for case in (cases[number] for number in sorted(spread(len(cases), MOST_CASES))):
-            for sample in case.usable(spread(case.count_steps(), PICTURES_EACH)):
+        for case in (cases[number] for number in sorted(evenly_spaced(len(cases), MOST_CASES))):
+            for sample in case.usable(evenly_spaced(case.count_steps(), PICTURES_EACH)):
                 yield model_input(sample.frame.picture, size)
 
 

@@ -108,7 +108,7 @@ class PhaseCounts(NamedTuple):
         return divide(self.hits.sum(1), self.true.sum(1))
 
     def rule_a(self) -> dict[str, Values]:
-        """Return scores that are undefined only where its denominator is 0."""
+        """Return scores that are undefined only where their denominator is 0."""
         return {
             "precision": divide(self.hits, self.claimed),
             "recall": divide(self.hits, self.true),

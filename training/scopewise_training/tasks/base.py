@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from scopewise_schemas.options import Options
@@ -42,9 +43,8 @@ class IndexReader(NamedTuple):
 class TrainingTask:
     """Describes how a task is trained, where its cases come from, and how it is scored."""
 
-    make_recipe: Callable[[], "Recipe[Any]"]
-    """It is called on first use, so that reading data and scoring need not import torch."""
-
+    recipe_class: str
+    """It reads `module:Class`, and is imported late, so that scoring need not import torch."""
     draw_phantoms: Callable[[range, float], Dataset]
     """This draws a labelled case for each seed, at a sampling rate."""
     sheet: SheetReader
@@ -73,4 +73,5 @@ class TrainingTask:
 
     @cached_property
     def recipe(self) -> "Recipe[Any]":
-        return self.make_recipe()
+        recipe: Recipe[Any] = resolve_name(self.recipe_class)()
+        return recipe

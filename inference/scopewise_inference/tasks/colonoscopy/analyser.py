@@ -135,7 +135,7 @@ class ColonoscopyAnalyser(PolypAnalyser, MedVCRAnalyser):
     def _snippets(self, reader: FrameReader) -> Iterator[Snippet]:
         length, previous = self.manifest.preprocessing.clip, None
         usable = (timed for timed in reader.frames(self.least_side) if not timed[0].fault)
-        clips = self.threads.ahead(self._read_snippet, in_clips(usable, length, length))
+        clips = self.threads.prefetch_map(self._read_snippet, in_clips(usable, length, length))
         for index, (clip, (tokens, observed, embeddings)) in enumerate(clips):
             reader.ood_counter.count(self.ood_detector.is_unfamiliar(tokens))
             key = middle([frame for frame, _ in clip])
@@ -185,7 +185,7 @@ class ColonoscopyAnalyser(PolypAnalyser, MedVCRAnalyser):
         return [snippet for snippet, low, high in ranges if low < self.threshold(options) <= high]
 
     def _draw(self, snippets: list[Snippet], benign: BenignLogits, options: Options) -> None:
-        drawn = self.threads.ahead(
+        drawn = self.threads.prefetch_map(
             lambda snippet: self.benign_logit(snippet.reference, options, snippet.index),
             (snippet for snippet in snippets if snippet.if_benign is None),
         )

@@ -36,6 +36,7 @@ class PolypTrackerState:
 
     second: int
     glimpses: list[FrameFeatures]
+    """These are the window's frames. Stream states store every field by its name."""
     if_benign: float | None
     """This is the frame head's logit on a counterfactual that follows the last frame kept."""
     framing: CropState | None

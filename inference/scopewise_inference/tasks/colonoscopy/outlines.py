@@ -65,7 +65,7 @@ class OutlineAnalyser(PolypAnalyser):
 
     def _scored_frames(self, reader: FrameReader, options: Options) -> Iterator[Scored]:
         usable = (timed for timed in reader.frames(self.least_side) if not timed[0].fault)
-        detected = self.threads.ahead(lambda timed: self.detect(timed[0].picture), usable)
+        detected = self.threads.prefetch_map(lambda timed: self.detect(timed[0].picture), usable)
         timed = ((one[0][0].time_s, one[1].logit, one) for one in detected)
         tracker = OutlineTracker(self, options)
         for logit, ((frame, end_s), found) in smoothed_in_time(timed, self.config.smoothing_s):

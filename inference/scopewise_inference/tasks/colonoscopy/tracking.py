@@ -67,7 +67,7 @@ def _traced(area: NDArray[np.bool_]) -> Points:
     ring = np.asarray(contour, np.float64)[:, 0] + 0.5
     places = np.linspace(0, len(ring), POINTS, endpoint=False)
     axes = [np.interp(places, np.arange(len(ring)), axis, period=len(ring)) for axis in ring.T]
-    return np.column_stack(axes) / (2 * SIDE)
+    return np.asarray(np.column_stack(axes) / (2 * SIDE), np.float64)
 
 
 def kept_share(elapsed_s: float, time_constant_s: float) -> float:

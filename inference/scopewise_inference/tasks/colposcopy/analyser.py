@@ -27,13 +27,17 @@ from scopewise_schemas.manifest import ColposcopyConfig
 from scopewise_schemas.options import Options
 from scopewise_schemas.results import ColposcopyResult, HourScore, Keyframe, Notice
 
-TELLING_STAGES = (Stage.ACETIC, Stage.IODINE)
+DIAGNOSTIC_STAGES = (Stage.ACETIC, Stage.IODINE)
 """Lesions show in these stages. The later one is judged, against the earlier one."""
 STAGE_INDEX = {stage: index for index, stage in enumerate(Stage)}
 CENTRE_UNUSED = Notice(
     code="centre_unused",
     message="This model reads all hours from the whole picture. `centre` moved only the dial.",
 )
+MAX_BIOPSIES = 4
+VALLEY = 0.1
+"""Two peaks are separate areas only if the probability falls by this much between them."""
+SUBSAMPLES = 8
 
 
 class SectorPrediction(NamedTuple):
@@ -46,7 +50,7 @@ class ColposcopyAnalyser(MedVCRAnalyser):
     option_names = MedVCRAnalyser.option_names.union(
         {"stages", "stage_times_s", "centre", "rotation_deg", "mirrored"}
     )
-    borrows_folds = False  # A cervix is smooth, and the vaginal wall beside it is not.
+    copies_coarse_texture = False  # A cervix is smooth, and the vaginal wall beside it is not.
 
     def __init__(self, bundle: Bundle, runtime: Runtime) -> None:
         super().__init__(bundle, runtime)
@@ -61,9 +65,9 @@ class ColposcopyAnalyser(MedVCRAnalyser):
     def _analyse(self, reader: FrameReader, options: Options) -> Analysis:
         keyframes = _find_stages(reader, options)
         views = {s: view for s, view in keyframes.views.items() if s in self.config.stages}
-        telling = [views[stage] for stage in TELLING_STAGES if stage in views]
+        diagnostic = [views[stage] for stage in DIAGNOSTIC_STAGES if stage in views]
         notices = [*keyframes.warnings, *self._unused_stages(keyframes.views)]
-        if not telling:
+        if not diagnostic:
             reason = (
                 self._lacks_stage()
                 if reader.usable_frames
@@ -72,15 +76,15 @@ class ColposcopyAnalyser(MedVCRAnalyser):
             common = self._common_fields(reader, options, *notices, reason=reason)
             return Analysis(ColposcopyResult(**common, keyframes=_keyframes(keyframes, ())))
 
-        key = telling[-1]
+        key = diagnostic[-1]
         prediction = self._predict_sectors(
             key.frame, self._encode_and_count(key.frame.picture, reader), options
         )
         if self.manifest.preprocessing.clip > 1:
             video = self._read_clips(prediction, reader)
         else:
-            video = self._read_views(prediction, telling, views, options)
-        probabilities = self._probabilities(video, prediction, telling, options)
+            video = self._read_views(prediction, diagnostic, views, options)
+        probabilities = self._probabilities(video, prediction, diagnostic, options)
         if options.centre and self.config.head == "pooled":
             notices.append(CENTRE_UNUSED)
         biopsies = biopsy_hours(probabilities, self.config.threshold)
@@ -120,11 +124,11 @@ class ColposcopyAnalyser(MedVCRAnalyser):
         self,
         video: Floats,
         prediction: SectorPrediction,
-        telling: list[StageView],
+        diagnostic: list[StageView],
         options: Options,
     ) -> list[float]:
         """Apply Eq. 12 to hours 1 to 12, as the examiner counts them."""
-        reference, stage = telling[0].frame.picture, STAGE_INDEX[telling[-1].stage]
+        reference, stage = diagnostic[0].frame.picture, STAGE_INDEX[diagnostic[-1].stage]
         contrast = self._contrast(
             prediction.output, reference, prediction.regions, options, stage=stage
         )
@@ -134,14 +138,14 @@ class ColposcopyAnalyser(MedVCRAnalyser):
     def _read_views(
         self,
         prediction: SectorPrediction,
-        telling: list[StageView],
+        diagnostic: list[StageView],
         views: Mapping[Stage, StageView],
         options: Options,
     ) -> Floats:
         """Return the video's logits, from the keyframes and other good views."""
-        key = telling[-1]
+        key = diagnostic[-1]
         context = [(stage, view.frame) for stage, view in views.items() if view is not key]
-        context += [(view.stage, frame) for view in reversed(telling) for frame in view.others]
+        context += [(view.stage, frame) for view in reversed(diagnostic) for frame in view.others]
         context = context[: self.config.context - 1]
         others = (
             self._predict_sectors(frame, self.encode(frame.picture), options)
@@ -184,7 +188,7 @@ class ColposcopyAnalyser(MedVCRAnalyser):
         return [Notice(code="unused_stage", message=message)] if unused else []
 
     def _lacks_stage(self) -> str:
-        needed = " or ".join(stage for stage in TELLING_STAGES if stage in self.config.stages)
+        needed = " or ".join(stage for stage in DIAGNOSTIC_STAGES if stage in self.config.stages)
         return f"This model needs a usable view of the {needed} stage, and there is none."
 
 
@@ -200,12 +204,6 @@ def _keyframes(keyframes: Keyframes, used: Collection[Stage]) -> list[Keyframe]:
         Keyframe(stage=stage, time_s=view.frame.time_s, source=view.source, used=stage in used)
         for stage, view in keyframes.views.items()
     ]
-
-
-MAX_BIOPSIES = 4
-VALLEY = 0.1
-"""Two peaks are separate areas only if the probability falls by this much between them."""
-SUBSAMPLES = 8
 
 
 def sector_weights(dial: Dial, aspect: float, grid: int) -> Floats:
@@ -225,7 +223,7 @@ def sector_weights(dial: Dial, aspect: float, grid: int) -> Floats:
 def upright(dial: Dial) -> tuple[Dial, list[int]]:
     """Return a clockwise dial with the same sectors and 12 nearest the top, as in training.
 
-    Also gives, for hours 1 to 12 of `dial`, the index of that sector on the new one.
+    It also gives, for hours 1 to 12 of `dial`, the index of that sector on the new one.
     """
     turns = round(dial.rotation_deg / DEGREES_PER_HOUR)
     sense = -1 if dial.mirrored else 1

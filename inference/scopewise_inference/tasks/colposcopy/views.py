@@ -23,6 +23,9 @@ _STAINED_SHARE = 0.3
 _SAME_VIEW_CORRELATION = 0.9
 _SAME_VIEW_CHANGE = 0.09
 _SAME_VIEW_SHIFT = 8
+_KEPT = 4
+_RUNNER_UP_SIDE = 1280
+_REPEAT_CHANGE = 0.005
 
 
 class Appearance(Enum):
@@ -104,11 +107,6 @@ class StageFeatures:
         red = red.astype(np.float32)
         detail = cv2.GaussianBlur(red, (0, 0), 0.8) - cv2.GaussianBlur(red, (0, 0), 3)
         return np.asarray(detail, np.float32)
-
-
-_KEPT = 4
-_RUNNER_UP_SIDE = 1280
-_REPEAT_CHANGE = 0.005
 
 
 @dataclass(frozen=True)

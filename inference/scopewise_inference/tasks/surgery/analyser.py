@@ -95,7 +95,7 @@ class SurgeryAnalyser(Analyser):
         tracker, timeline, steps = self.start(options), PhaseTimeline(), []
         # Not reduced, so that the same pictures in a stream get the very same answers.
         frames = (frame for frame, _ in reader.frames())
-        for frame, encoded in self.threads.ahead(self.encode_if_usable, frames):
+        for frame, encoded in self.threads.prefetch_map(self.encode_if_usable, frames):
             answer = tracker.take(encoded, frame.time_s)
             timeline.add(frame.time_s, answer)
             if isinstance(answer, Phase):

@@ -31,7 +31,7 @@ def paired_p_value(first: Floats, second: Floats) -> float:
     return float(2 * special.stdtr(len(differences) - 1, -abs(t)))
 
 
-def sharpened(probabilities: Values, sharpness: float) -> Values:
+def temperature_scaled(probabilities: Values, sharpness: float) -> Values:
     """Apply temperature scaling, along the last axis."""
     return np.asarray(special.softmax(sharpness * np.log(probabilities.clip(TINY)), axis=-1))
 
@@ -66,5 +66,5 @@ def _calibrated(trajectories: Floats, sharpness: float) -> Values:
     ends = np.percentile(trajectories.astype(np.float64), PERCENTILES, axis=0)
     raw = np.vstack([trajectories.mean(0, dtype=np.float64), ends]).clip(TINY, 1 - TINY)
     odds = special.logit(raw)
-    change = special.logit(sharpened(raw[0], sharpness).clip(TINY, 1 - TINY)) - odds[0]
+    change = special.logit(temperature_scaled(raw[0], sharpness).clip(TINY, 1 - TINY)) - odds[0]
     return np.asarray(special.expit(odds + change))

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from scopewise_inference.reader import spread
+from scopewise_inference.reader import evenly_spaced
 from scopewise_models.backbones import Backbone
 from scopewise_models.medvcr.generator import STAGES, Condition, Generator, Health
 from scopewise_models.medvcr.learner import Ensemble, Learner
@@ -65,7 +65,9 @@ def train_ensemble(
 
     unaugmented = table.unaugmented(table.patients)
     signatures = [
-        first.extractor.signatures(table.inputs, rows[sorted(spread(len(rows), PICTURES_EACH))])
+        first.extractor.signatures(
+            table.inputs, rows[sorted(evenly_spaced(len(rows), PICTURES_EACH))]
+        )
         for rows in unaugmented.examinations
     ]
     assert isinstance(config, MedVCRConfig)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from scopewise_inference.reader import spread
+from scopewise_inference.reader import evenly_spaced
 from scopewise_models.medvcr.generator import Condition, Generator, Health
 from scopewise_schemas.errors import InputError
 from scopewise_training.engine.cache import MemmapCache, Record
@@ -62,7 +62,7 @@ def counterfactual_sources(table: FrameTable, most: int | None) -> Tensor:
     parts = []
     for number in range(len(table.cache.files)):
         if len(rows := table.cache.rows_of(number)):
-            drawn = rows[:: table.views][sorted(spread(len(rows) // table.views, most))]
+            drawn = rows[:: table.views][sorted(evenly_spaced(len(rows) // table.views, most))]
             middles = drawn + (table.views - 1) / 2
             parts.append(drawn[(rows[:, None] - middles).abs().argmin(1)])
     return torch.cat(parts)

@@ -33,6 +33,7 @@ from scopewise_training.methods.metadiff.timelines import FrameSequence, synthes
 from scopewise_training.methods.metadiff.trainer import train_unweighted
 
 FOLD_MODELS = 3
+LABEL_SMOOTHING = 0.1
 
 
 class CrossFitted(NamedTuple):
@@ -88,9 +89,6 @@ def _synthetic_sequences(job: Job, real: PhaseSequences, recordings: list[Rows])
     rng = job.seed("timelines")
     streams = synthesise_operations(settings.timelines, timelines, recordings, real.labels, rng)
     return probe_sequences(real, streams, settings.probe_noise, rng)
-
-
-LABEL_SMOOTHING = 0.1
 
 
 def fit_probes(

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from scopewise_inference.reader import spread
+from scopewise_inference.reader import evenly_spaced
 from scopewise_inference.runtime import Floats
 from scopewise_inference.tasks.surgery.uncertainty import end_probabilities, summarise
 from scopewise_models.metadiff.network import UNLABELLED, MetaDiff
@@ -55,7 +55,7 @@ def held_out_predictions(
     )
     guides = torch.cat([_guides(reader, sequences, one, settings.window) for reader, one in pairs])
     labelled = np.flatnonzero(sequences.labels[rows] != UNLABELLED)
-    chosen = labelled[sorted(spread(len(labelled), MOST_FRAMES))]
+    chosen = labelled[sorted(evenly_spaced(len(labelled), MOST_FRAMES))]
     truth, recordings = sequences.labels[rows[chosen]], sequences.recordings[rows[chosen]]
     estimates = [_estimates(model, guides[place], config, settings) for place in chosen]
     if config.readout == "end":

@@ -324,7 +324,7 @@ _LOOK_ALIKE = [
     "seq14_neg seq15_neg",
     "seq18_neg seq20_neg seq23_neg",
 ]
-"""These groups are model-labelled.
+"""PolypGen names no patients, so these groups are model-labelled from the pictures.
 
 Their sequences share a scene or a screen layout, and so perhaps a patient.
 """

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from scopewise_inference.analyser import model_input
 from scopewise_inference.ood import signatures
-from scopewise_inference.reader import spread
+from scopewise_inference.reader import evenly_spaced
 from scopewise_inference.runtime import Floats
 from scopewise_inference.tasks.colonoscopy.tracking import smoothed_in_time
 from scopewise_media.frame import Picture
@@ -55,12 +55,12 @@ def train_outlines(
     job.save(HEAD_NAME, detector.head.state_dict())
     train_generator(job, _as_table(pictures), settings, inpaints_only=True)
 
-    predictions, summaries = [], []
+    predictions, summaries = list[LesionPredictions](), []
     for case in job.track(job.split.validation, "Calibrating"):
         predictions += _predictions(job, detector, case, config.smoothing_s)
     for number in job.track(range(len(pictures.files)), "Summing up the training pictures"):
         rows = pictures.rows_of(number)
-        chosen = pictures.column("close_up")[rows[sorted(spread(len(rows), PICTURES_EACH))]]
+        chosen = pictures.column("close_up")[rows[sorted(evenly_spaced(len(rows), PICTURES_EACH))]]
         summaries.append([_read(job, detector, one.permute(1, 2, 0).numpy())[0] for one in chosen])
     known = [
         (c.patient, np.concatenate(s)) for c, s in zip(job.split.train, summaries, strict=True) if s
@@ -85,7 +85,7 @@ def outline_graphs(run: Run, settings: MedVCRSettings, backbone: Backbone) -> di
 
 def _pictures(case: Case, most: int) -> Iterator[LabelledPicture]:
     unlabelled = Health.UNKNOWN if case.has_lesion else Health.BENIGN
-    for sample in case.usable(spread(case.count_steps(), most)):
+    for sample in case.usable(evenly_spaced(case.count_steps(), most)):
         picture, label = sample.frame.picture, sample.annotation
         if label.lesion is None:
             yield LabelledPicture(picture, unlabelled)

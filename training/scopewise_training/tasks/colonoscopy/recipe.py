@@ -15,7 +15,7 @@ from pydantic import Field, PositiveInt
 from torch import Tensor
 from torch.nn import functional as F
 
-from scopewise_inference.reader import middle, spread
+from scopewise_inference.reader import evenly_spaced, middle
 from scopewise_inference.tasks.colonoscopy.analyser import smoothed
 from scopewise_models.backbones import Backbone
 from scopewise_models.medvcr.generator import Health
@@ -375,7 +375,7 @@ def snippet_table(
 def _snippets(case: Case, length: int, most: int, run: int) -> Iterator[list[CaseSample]]:
     """Yield at most this many snippets, in runs that are spread over the whole recording."""
     run = min(run, most)
-    runs = spread(-(-case.count_steps() // (length * run)), most // run)
+    runs = evenly_spaced(-(-case.count_steps() // (length * run)), most // run)
     starts = [run * number + offset for number in runs for offset in range(run)]
     steps = {length * start + offset for start in starts for offset in range(length)}
     for _, samples in groupby(case.usable(steps), lambda sample: sample.step // length):

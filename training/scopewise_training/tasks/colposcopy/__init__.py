@@ -1,24 +1,11 @@
 """The training task for colposcopy."""
 
-from typing import TYPE_CHECKING, Any
-
 from scopewise_training.tasks.ablations import MEDVCR_ABLATIONS
 from scopewise_training.tasks.base import IndexReader, SheetReader, TrainingTask
 from scopewise_training.tasks.colposcopy import data, scores
 
-if TYPE_CHECKING:
-    from scopewise_training.engine.recipe import Recipe
-
-
-def _recipe() -> "Recipe[Any]":
-    # The recipe imports torch, which reading data and scoring do without.
-    from scopewise_training.tasks.colposcopy.recipe import ColposcopyRecipe
-
-    return ColposcopyRecipe()
-
-
 TASK = TrainingTask(
-    make_recipe=_recipe,
+    recipe_class=f"{__name__}.recipe:ColposcopyRecipe",
     draw_phantoms=data.draw_phantoms,
     sheet=SheetReader(data.SHEET_SCHEMA, data.read_sheet),
     index=IndexReader(data.INDEX_SCHEMA, data.read_index),

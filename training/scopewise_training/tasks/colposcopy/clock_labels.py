@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from scopewise_inference.tasks.colposcopy.analyser import (
+    DIAGNOSTIC_STAGES,
     STAGE_INDEX,
-    TELLING_STAGES,
     sector_weights,
 )
 from scopewise_inference.tasks.colposcopy.keyframes import stage_stills, stage_video
@@ -72,7 +72,7 @@ def clock_table(
         raise InputError("The training and validation patients need acetic or iodine pictures.")
     reference, rng = table.reference.clone(), np.random.default_rng(0)
     for rows in table.examinations:
-        acetic, iodine = (rows[table.stage[rows] == STAGE_INDEX[s]] for s in TELLING_STAGES)
+        acetic, iodine = (rows[table.stage[rows] == STAGE_INDEX[s]] for s in DIAGNOSTIC_STAGES)
         for row in iodine:
             if len(acetic) and rng.random() > ALONE_SHARE:
                 reference[row] = acetic[rng.integers(len(acetic))]
@@ -108,7 +108,7 @@ def _samples(case: Case, changes: list[AugmentedView]) -> Iterator[Sample]:
     for key in _keyframes(case):
         # A picture with no labels of its own can still be another's reference or context.
         known = key.outline is not None or case.hours is not None
-        judged = known and key.stage in TELLING_STAGES
+        judged = known and key.stage in DIAGNOSTIC_STAGES
         for view in changes:
             picture, os = view.picture(key.picture), key.os and view.point(key.os)
             has_os = os is not None and all(0 <= share <= 1 for share in os)

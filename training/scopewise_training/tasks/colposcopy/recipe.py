@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from scopewise_inference.reader import overlapping_clips
-from scopewise_inference.tasks.colposcopy.analyser import TELLING_STAGES
+from scopewise_inference.tasks.colposcopy.analyser import DIAGNOSTIC_STAGES
 from scopewise_media.clock import HOURS
 from scopewise_models.adapter import AdapterConfig
 from scopewise_models.backbones import Backbone
@@ -128,7 +128,7 @@ class ColposcopyRecipe(Recipe[ColposcopySettings]):
         if not any(case.has_lesion for case in split.train):
             yield "No training case has a labelled hour."
         stages = {annotation.stage for case in split.train for annotation in case.annotations}
-        if stages and stages.isdisjoint({None, *TELLING_STAGES}):
+        if stages and stages.isdisjoint({None, *DIAGNOSTIC_STAGES}):
             yield "The training patients need acetic or iodine pictures."
 
     def train(self, job: Job, settings: ColposcopySettings) -> TrainingResult:

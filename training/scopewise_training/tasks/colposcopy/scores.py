@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from scopewise_inference.tasks.colposcopy.analyser import TELLING_STAGES, ColposcopyAnalyser
+from scopewise_inference.tasks.colposcopy.analyser import DIAGNOSTIC_STAGES, ColposcopyAnalyser
 from scopewise_media.clock import HOURS, Dial
 from scopewise_media.frame import Mask
 from scopewise_schemas.base import Hour, Schema
@@ -83,7 +83,7 @@ def observe(
         yield _observe_exam(analyser, case, options)
         return
     for sample in case.samples():
-        if sample.annotation.stage in TELLING_STAGES and (outline := sample.mask()) is not None:
+        if sample.annotation.stage in DIAGNOSTIC_STAGES and (outline := sample.mask()) is not None:
             yield _observe_picture(analyser, case, sample, outline, options)
 
 

@@ -1,24 +1,11 @@
 """The training task for mammography."""
 
-from typing import TYPE_CHECKING, Any
-
 from scopewise_training.tasks.ablations import MEDVCR_ABLATIONS
 from scopewise_training.tasks.base import SheetReader, TrainingTask
 from scopewise_training.tasks.mammography import data, scores
 
-if TYPE_CHECKING:
-    from scopewise_training.engine.recipe import Recipe
-
-
-def _recipe() -> "Recipe[Any]":
-    # The recipe imports torch, which reading data and scoring do without.
-    from scopewise_training.tasks.mammography.recipe import MammographyRecipe
-
-    return MammographyRecipe()
-
-
 TASK = TrainingTask(
-    make_recipe=_recipe,
+    recipe_class=f"{__name__}.recipe:MammographyRecipe",
     draw_phantoms=data.draw_phantoms,
     sheet=SheetReader(data.SHEET_SCHEMA, data.read_sheet),
     index=None,

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from scopewise_inference.reader import spread
+from scopewise_inference.reader import evenly_spaced
 from scopewise_models.backbones import Backbone
 from scopewise_models.metadiff.network import (
     CLOCK_SIGNALS,
@@ -248,7 +248,9 @@ def _familiarity(
     extractor: FeatureExtractor, sequences: PhaseSequences, cases: list[Case]
 ) -> Familiarity | None:
     assert isinstance(sequences.inputs, Column)
-    thinned = [rows[sorted(spread(len(rows), PICTURES_EACH))] for rows in sequences.unaugmented()]
+    thinned = [
+        rows[sorted(evenly_spaced(len(rows), PICTURES_EACH))] for rows in sequences.unaugmented()
+    ]
     return fit_ood_summary(
         [cases[sequences.recordings[rows[0]]].patient for rows in thinned],
         [extractor.signatures(sequences.inputs, torch.from_numpy(rows)) for rows in thinned],

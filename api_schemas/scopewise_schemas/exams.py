@@ -62,6 +62,9 @@ class Rerun(Schema):
 class Previews(Schema):
     times_s: list[Seconds]
     """Each picture has its time here. It is empty if none were made, or they are erased."""
+    crops: list[tuple[Share, Share, Share, Share]] = []
+    """These are each picture's left, top, right and bottom in the whole upright picture, over which
+    a lesion's places run. Exams of early releases have none."""
 
 
 class Limits(Schema):

@@ -23,7 +23,9 @@ def test_previews_are_the_frames_that_the_model_saw(api, exam, tmp_path):
     [seen] = open_recording([still]).frames(1)
     previews = f"/v1/exams/{exam['id']}/previews"
 
-    assert api.get(previews).json() == {"times_s": [0, 1]}
+    listed = api.get(previews).json()
+    assert listed["times_s"] == [0, 1]
+    assert np.multiply(listed["crops"][1], seen.whole_size * 2) == pytest.approx(seen.box, abs=0.1)
     shown = np.array(Image.open(io.BytesIO(api.get(f"{previews}/1").content)))
     assert np.abs(shown.astype(int) - seen.picture).mean() < 3
     assert [api.get(f"{previews}/{number}").status_code for number in (-1, 2)] == [404, 404]
@@ -68,7 +70,7 @@ def test_retention_takes_previews_and_reruns_away_but_can_spare_reviewed_exams(t
 
     with serving(tmp_path, retention_s=0, keep_reviewed=True) as api:
         eventually(lambda: not (api.folder_of({"id": lost}) / "uploads").exists())
-        assert api.get(f"/v1/exams/{lost}/previews").json() == {"times_s": []}
+        assert api.get(f"/v1/exams/{lost}/previews").json() == {"times_s": [], "crops": []}
         assert api.post(f"/v1/exams/{lost}/reruns", json={}).status_code == 409
         assert api.get(f"/v1/exams/{kept}/previews/0").is_success
         assert api.post(f"/v1/exams/{kept}/reruns", json={}).status_code == 202

@@ -5,16 +5,31 @@ import re
 import zipfile
 
 import av
+import numpy as np
 import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
+from scopewise import SHIPPED_BUNDLES
 from scopewise_media.phantoms import phantom
 from scopewise_schemas.base import Task
 from tests.console.visit import KEY, MAX_UPLOAD_BYTES
 from tests.service.harness import ENDLESS, OPERATION, eventually, serving
 
 MARKUP = '<img src=x onerror="throw 1"> & <b>'
+COLON = phantom(Task.COLONOSCOPY, 7)
+POLYP_S = 4.6
+COUNT_NOTICES = """() => {
+  Object.assign(window, { tones: 0, announcements: 0, alarms: 0 });
+  const { start } = OscillatorNode.prototype;
+  OscillatorNode.prototype.start = function (when) { window.tones++; start.call(this, when); };
+  const region = document.querySelector("[aria-live=assertive]");
+  new MutationObserver(() => (window.announcements += Boolean(region.textContent)))
+    .observe(region, { childList: true });
+  new MutationObserver(([{ oldValue, target }]) => {
+    window.alarms += target.dataset.state === "alarm" && oldValue !== "alarm";
+  }).observe(document.querySelector(".monitor"), { attributeOldValue: true });
+}"""
 
 
 def write_video(path, codec, fps, pictures):
@@ -31,11 +46,42 @@ def write_video(path, codec, fps, pictures):
 @pytest.fixture(scope="module")
 def unplayable(tmp_path_factory):
     """A polyp from 1 s to 2.4 s, and a black end from 4 s, in a format that no browser plays."""
-    colon = phantom(Task.COLONOSCOPY, 7)
     times_s = [0, 0.2, 0.4, 0.6, 0.8, 4, 4.2, 4.4, 4.6, 4.8, 5, 5.2, *(9 + n / 5 for n in range(8))]
-    pictures = [colon.picture(time_s) for time_s in times_s]
+    pictures = [COLON.picture(time_s) for time_s in times_s]
     path = tmp_path_factory.mktemp("avi") / "colon.avi"
     return write_video(path, "mpeg4", 5, pictures + [0 * pictures[0]] * 5)
+
+
+def off_centre(pixels):
+    """Put a phantom's picture in a wide black one, as a video processor does."""
+    whole = np.zeros((360, 640, *pixels.shape[2:]), pixels.dtype)
+    whole[50 : 50 + pixels.shape[0], 230 : 230 + pixels.shape[1]] = pixels
+    return whole
+
+
+def corners(mask):
+    rows, columns = np.nonzero(mask)
+    return np.array([[columns.min(), rows.min()], [columns.max() + 1, rows.max() + 1]])
+
+
+def check_outline_is_on_the_polyp(page, time_s, crop=(0, 0, 1, 1)):
+    """Compare the green on the screen with where the phantom drew its polyp."""
+
+    def outlined():
+        """A live outline is dropped whenever a busy machine answers late."""
+        shot = np.array(Image.open(io.BytesIO(page.locator(".screen").screenshot())).convert("RGB"))
+        green = (shot[..., 1] > 200) & (shot[..., 0] < 80)
+        return (shot, green) if green.any() else None
+
+    shot, green = eventually(outlined)
+    start, end = np.reshape(crop, (2, 2)) * (640, 360)
+    screen = np.array(shot.shape[1::-1])
+    scale = min(screen / (end - start))
+    polyp = corners(off_centre(COLON.lesion_mask(time_s)))
+    expected = (polyp - (start + end) / 2) * scale + screen / 2
+    assert corners(green) == pytest.approx(expected, abs=3 + 8 * scale)
+    x, y = expected.mean(0).astype(int)
+    assert shot[y, x, 0] >= shot[y, x, 1], "The tissue inside is hidden."
 
 
 def test_an_upload_is_refused_with_its_cause_and_can_be_cancelled(visit, server, tmp_path):
@@ -158,7 +204,8 @@ def test_a_dropped_colonoscopy_that_no_browser_plays_is_scrubbed_and_corrected(
     visit.drag(timeline, timeline, 0.1, 0.5)
     expect(page.get_by_alt_text("The frame at 0:00.4")).to_be_visible()
     expect(answer).to_contain_text(f"Score {exam['result']['frames'][2]['score']:.2f}")
-    expect(page.get_by_role("article", name="Episode 1").get_by_role("img")).to_have_count(3)
+    (episode := page.get_by_role("article", name="Episode 1")).scroll_into_view_if_needed()
+    expect(episode.get_by_role("img")).to_have_count(4)
 
     visit.button("Correct…").click()
     visit.button("From here").click()
@@ -175,6 +222,93 @@ def test_a_dropped_colonoscopy_that_no_browser_plays_is_scrubbed_and_corrected(
     caveats = visit.region("Caveats")
     expect(caveats).to_be_in_viewport(ratio=1)
     expect(caveats).to_contain_text(re.compile("real tissue.*Black: 0:04–0:05.*Synthetic colon"))
+
+
+def test_a_colonoscopy_is_outlined_and_timed_and_an_episode_lands_on_its_peak(
+    visit, server, tmp_path
+):
+    page, times_s = visit.page, [2 + n / 5 for n in range(30)]
+    pictures = [off_centre(COLON.picture(time_s)) for time_s in times_s]
+    video = write_video(tmp_path / "colon.mp4", "libx264", 5, pictures)
+    visit.open()
+    visit.radio("Colonoscopy").check()
+    page.get_by_label("Model").select_option("colonoscopy-phantom")
+    page.locator("input[type=file]").set_input_files(video)
+    page.get_by_label("Caecum at").fill("soon")
+    visit.button("Analyse").click()
+    expect(visit.region("New exam").get_by_role("alert")).to_contain_text("as 4:05 or 245")
+    page.get_by_label("Caecum at").fill("0:01")
+    visit.button("Analyse").click()
+    exam = visit.shown_exam(server)
+    expect(visit.region("Withdrawal time")).to_contain_text("0:05All of it assessed")
+
+    timeline, peak_s = page.get_by_role("slider"), exam["result"]["episodes"][0]["peak_s"]
+    timeline.press("Home")
+    expect(visit.region("This frame")).to_contain_text("Below the threshold")
+    expect(page.locator(".outlines .line[d]")).to_have_count(0)
+    page.get_by_role("article", name="Episode 1").get_by_role("button").click()
+    expect(visit.region("This frame")).to_contain_text("Polyp suspected")
+    assert float(timeline.get_attribute("aria-valuenow")) == peak_s
+    previews = server.get(f"/v1/exams/{exam['id']}/previews").json()
+    crop = previews["crops"][previews["times_s"].index(peak_s)]
+    check_outline_is_on_the_polyp(page, 2 + peak_s, crop)
+    visit.check_usable_on_a_tablet()
+    check_outline_is_on_the_polyp(page, 2 + peak_s, crop)
+
+    visit.button("Mark the caecum here").click()
+    page.get_by_label("Threshold").fill("0.6")
+    page.get_by_label("Frames a second").fill("2")
+    changes = {"caecum_s": pytest.approx(peak_s), "threshold": 0.6, "fps": 2}
+    assert visit.run_again(server)["options"] == exam["options"] | changes
+    expect(visit.region("This frame")).to_contain_text("threshold 0.60")
+
+
+def test_an_episode_lands_on_its_peak_though_no_preview_was_kept_of_it(visit, unplayable, tmp_path):
+    page, bundles = visit.page, [SHIPPED_BUNDLES / "colonoscopy-phantom"]
+    with serving(tmp_path, bundles, api_keys=[KEY], max_previews=1) as api:
+        exam, visit.url = api.upload("colonoscopy", unplayable, wait=60).json(), api.url
+        visit.open(f"exams/{exam['id']}")
+        page.get_by_role("slider").press("Home")
+        expect(visit.region("This frame")).to_contain_text("Below the threshold")
+        page.get_by_role("article", name="Episode 1").get_by_role("button").click()
+        expect(visit.region("This frame")).to_contain_text("Polyp suspected")
+        shown_s = float(page.get_by_role("slider").get_attribute("aria-valuenow"))
+        assert shown_s == exam["result"]["episodes"][0]["peak_s"]
+
+
+def test_a_result_without_outlines_or_peaks_says_so_and_still_works(visit, server, unplayable):
+    page, exam = visit.page, server.upload("colonoscopy", unplayable, wait=60).json()
+    result = exam["result"]
+    result["model"]["outlines"] = False
+    result["frames"] = [frame | {"lesions": []} for frame in result["frames"]]
+    result["episodes"] = [episode | {"peak_s": None} for episode in result["episodes"]]
+    result["images"] = [image for image in result["images"] if image["kind"] != "outlined"]
+    with page.route(f"**/v1/exams/{exam['id']}", lambda route: route.fulfill(json=exam)):
+        visit.open(f"exams/{exam['id']}")
+        page.get_by_role("slider").press("Home")
+    expect(visit.region("This frame")).to_contain_text(re.compile("Below.*draws no outlines"))
+    page.get_by_role("article", name="Episode 1").get_by_role("button").click()
+    expect(visit.region("This frame")).to_contain_text(re.compile("suspected.*draws no outlines"))
+
+
+def test_a_colonoscopy_is_downloaded_as_a_video(visit, server, unplayable):
+    exam = server.upload("colonoscopy", unplayable, wait=60).json()
+    visit.open(f"exams/{exam['id']}")
+    with visit.page.expect_download() as saved:
+        visit.button("MP4").click()
+    assert saved.value.path().read_bytes()[4:8] == b"ftyp"
+
+
+def test_a_video_report_is_busy_until_its_refusal_is_shown(visit, server, unplayable):
+    page, exam, held = visit.page, server.upload("colonoscopy", unplayable, wait=60).json(), []
+    visit.open(f"exams/{exam['id']}")
+    with page.route(re.compile("format=mp4"), lambda route: held.append(route)):
+        visit.button("MP4").click()
+        expect(page.get_by_text("Making the video")).to_be_visible()
+        expect(visit.button("MP4")).to_have_attribute("aria-busy", "true")
+        held[0].fulfill(status=409, json={"detail": MARKUP})
+    expect(page.get_by_text(MARKUP)).to_be_visible()
+    expect(page.get_by_text("Making the video")).to_have_count(0)
 
 
 def test_a_surgery_shows_its_phases_and_its_correction_is_exported(visit, server, videos):
@@ -270,6 +404,50 @@ def test_a_live_colonoscopy_is_scored_and_a_file_that_cannot_play_is_refused(
     page.get_by_label("Video file").set_input_files(videos["colonoscopy"])
     visit.button("Start").click()
     expect(visit.region("Now")).to_contain_text(re.compile(r"Score \d\.\d\d threshold 0\.\d\d"))
+
+
+def test_a_live_polyp_is_outlined_and_its_alarm_is_like_no_other_state(visit, tmp_path):
+    page, bar, outline = visit.page, *map(visit.page.locator, (".state", ".outlines .line[d]"))
+    calm, polyp = (off_centre(COLON.picture(time_s)) for time_s in (0.4, POLYP_S))
+    pictures = [calm] * 100 + [0 * calm] * 100 + [polyp] * 300
+    visit.open("live")
+    visit.radio("Colonoscopy").check()
+    visit.radio("File").check()
+    page.get_by_label("Model").select_option("colonoscopy-phantom")
+    page.get_by_label("Threshold").fill("0.6")
+    page.get_by_label("Video file").set_input_files(
+        write_video(tmp_path / "colon.mp4", "libx264", 5, pictures)
+    )
+    expect(page.get_by_label("Sound")).not_to_be_checked()
+    page.get_by_label("Sound").check()
+    page.evaluate(COUNT_NOTICES)
+    visit.button("Start").click()
+
+    def look_at(time_s, words):
+        """Return the state's brightness and pattern, which need no sight of colours."""
+        page.locator("video").evaluate("(video, timeS) => (video.currentTime = timeS)", time_s)
+        expect(bar).to_contain_text(words)
+        grey = np.array(Image.open(io.BytesIO(bar.screenshot())).convert("L"))[:, -100:]
+        return grey.mean() > 100, grey.std() > 10
+
+    expect(visit.region("Now")).to_contain_text("threshold 0.60")
+    looks = {look_at(5, "Below the threshold"), look_at(20, "Not assessedBlack")}
+    expect(outline).to_have_count(0)
+    assert len(looks | {look_at(40, "Polyp suspected")}) == 3
+    check_outline_is_on_the_polyp(page, POLYP_S)
+    page.set_viewport_size({"width": 1400, "height": 620})
+    check_outline_is_on_the_polyp(page, POLYP_S)
+    # There is one alarm, unless the machine stalls. A chime has two tones.
+    alarms, announcements, tones = page.evaluate("[alarms, announcements, tones]")
+    assert announcements == alarms
+    assert 2 <= tones <= 2 * alarms
+    visit.check_usable_on_a_tablet()
+
+    page.locator("video").evaluate("video => video.pause()")
+    expect(bar).to_have_text("Not assessedNo recent answer")
+    assert outline.count() == 0
+    visit.button("Stop").click()
+    expect(bar).to_have_text("Not assessedThe stream has ended")
 
 
 def test_a_key_can_be_forgotten_and_is_asked_for_until_it_is_right(visit):

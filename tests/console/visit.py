@@ -25,9 +25,8 @@ class Visit:
 
     def open(self, route="exams"):
         """The console is loaded once, and then only its address changes."""
-        has_key = self.page.url.startswith(self.url) and self.button("Forget key").is_visible()
         self.page.goto(f"{self.url}/#/{route}")
-        if not has_key:
+        if not self.button("Forget key").is_visible():
             self.page.get_by_label("API key").fill(KEY)
             self.page.keyboard.press("Enter")
 

@@ -1,5 +1,6 @@
 // One live stream, over as many connections as it takes. One frame is under way at a time, so
-// frames never queue up and each answer is about the newest picture.
+// frames never queue up and each answer is about the newest picture. A server that answers at video
+// rate may have a few, so that the time on the wire doesn't hold the rate down.
 
 import { addressOf } from "./http.js";
 import { keyProtocols } from "./key.js";
@@ -9,6 +10,8 @@ const SILENCE_MS = 10_000;
 const ENDING_MS = 60_000;
 const LONGEST_RETRY_MS = 3000;
 const REFUSED = 1008;
+const BRISK_MS = 40;
+const MOST_UNDER_WAY = 3;
 
 export class LiveStream {
   #query;
@@ -19,18 +22,29 @@ export class LiveStream {
   #refusal = null;
   #isEnding = false;
   #isOver = false;
+  /** When the picture of each unanswered frame was taken. Replies come in the same order. */
+  #underWay = [];
+  #room = 0;
   id = null;
-  /** Whether a frame may be sent now. */
-  isFree = false;
+  model = null;
 
-  /** The listeners are `onReady(ready)`, `onReply(reply)`, `onLost(cause)` and `onOver(error)`. */
+  /**
+   * The listeners are `onReady(ready)`, `onReply(reply, takenAt)`, `onLost(cause)` and
+   * `onOver(error)`.
+   */
   constructor(query, listeners) {
     this.#query = query;
     this.#listeners = listeners;
     this.#connect();
   }
 
-  send(picture, timeS) {
+  /** Whether a frame may be sent now. */
+  get isFree() {
+    return !this.#isEnding && this.#underWay.length < this.#room;
+  }
+
+  send(picture, timeS, takenAt) {
+    this.#underWay.push(takenAt);
     this.#say({ type: "frame", time_s: timeS });
     this.#socket.send(picture);
   }
@@ -58,7 +72,6 @@ export class LiveStream {
   }
 
   #say(message) {
-    this.isFree = false;
     this.#socket.send(JSON.stringify(message));
     this.#expectAnswer(this.#isEnding ? ENDING_MS : SILENCE_MS);
   }
@@ -69,10 +82,12 @@ export class LiveStream {
       this.#refusal = message.detail;
       return;
     }
-    if (!this.#isEnding) clearTimeout(this.#timer);
-    this.isFree = !this.#isEnding;
-    if (message.type !== "ready") return this.#listeners.onReply(message);
+    const takenAt = this.#underWay.shift();
+    if (!this.#isEnding && !this.#underWay.length) clearTimeout(this.#timer);
+    this.#room = this.model?.outlines && message.latency_ms < BRISK_MS ? MOST_UNDER_WAY : 1;
+    if (message.type !== "ready") return this.#listeners.onReply(message, takenAt);
     this.id = message.stream_id;
+    this.model = message.model;
     this.#failures = 0;
     this.#listeners.onReady(message);
   }
@@ -101,7 +116,7 @@ export class LiveStream {
 
   #hangUp() {
     clearTimeout(this.#timer);
-    this.isFree = false;
+    [this.#underWay, this.#room] = [[], 0];
     if (!this.#socket) return;
     this.#socket.onmessage = this.#socket.onclose = null;
     this.#socket.close();

@@ -2,10 +2,12 @@
 
 import { download, openInTab } from "../api/download.js";
 import { getModels, postJson, request } from "../api/http.js";
-import { h } from "../lib/dom.js";
+import { h, show } from "../lib/dom.js";
 import { hasEnded } from "../lib/vocabulary.js";
 import { button, field, hint, offerModels, problemLine, row } from "../ui/controls.js";
 import { ask } from "../ui/dialog.js";
+import { isStills } from "../ui/player.js";
+import { polypOptions } from "../ui/polyp-options.js";
 
 const DOWNLOADS = [
   ["CSV", "csv", "csv"],
@@ -22,6 +24,14 @@ export function actions(exam) {
       guard(() => download(report(format), `${exam.task}-${exam.id}.${suffix}`)),
     ),
   );
+  const status = h("p", { class: "hint", role: "status" });
+  const video = exam.task === "colonoscopy" && button("MP4", guard(downloadVideo));
+
+  async function downloadVideo() {
+    show(status, "Making the video. A long recording takes minutes.");
+    await download(report("mp4"), `${exam.task}-${exam.id}.mp4`).finally(() => show(status));
+  }
+
   const printable = button(
     "Report",
     guard(() => openInTab(report("html"))),
@@ -32,11 +42,17 @@ export function actions(exam) {
   );
   const buttons = row(
     exam.result &&
-      h("div", { class: "joined", role: "group", "aria-label": "Reports" }, printable, downloads),
+      h(
+        "div",
+        { class: "joined", role: "group", "aria-label": "Reports" },
+        printable,
+        downloads,
+        video,
+      ),
     hasEnded(exam) && again,
     button(hasEnded(exam) ? "Erase…" : "Cancel and erase…", () => askToErase(exam)),
   );
-  return h("div", { class: "stack" }, buttons, element);
+  return h("div", { class: "stack" }, buttons, video && status, element);
 }
 
 /** `changes` are laid over the exam's options. A null one goes back to its default. */
@@ -56,14 +72,17 @@ async function askForOptions(exam) {
     steps: number("steps", effort),
     samples: number("samples", effort),
   };
+  const isVideo = !(exam.result && isStills(exam.result));
+  const own = exam.task === "colonoscopy" ? polypOptions(exam.options, { isVideo }) : null;
   const content = [
     field("Model", model),
     row(field("Seed", inputs.seed), field("Steps", inputs.steps), field("Samples", inputs.samples)),
+    own?.element,
     hint("This makes a new exam from the same recording. The present one stays."),
   ];
   await ask("Run with other options", content, "Run again", () => {
     const typed = Object.entries(inputs).map(([name, { value }]) => [name, value ? +value : null]);
-    return runAgain(exam, Object.fromEntries(typed), model.value);
+    return runAgain(exam, { ...Object.fromEntries(typed), ...own?.read() }, model.value);
   });
 }
 

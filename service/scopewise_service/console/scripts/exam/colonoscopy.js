@@ -1,12 +1,14 @@
 import { h } from "../lib/dom.js";
-import { count, preciseClock, span } from "../lib/format.js";
+import { clock, count, percent, preciseClock, span } from "../lib/format.js";
 import { at } from "../lib/stretches.js";
-import { polypAnswer } from "../ui/answers.js";
+import { headline, polypAnswer } from "../ui/answers.js";
 import { BENIGN_CAVEAT } from "../ui/comparison.js";
-import { button, hint, panel } from "../ui/controls.js";
+import { button, hint, panel, problemLine, row } from "../ui/controls.js";
 import { chart, lane, ribbon } from "../ui/lanes.js";
 import { lazyPicture } from "../ui/picture.js";
-import { durationOf } from "../ui/player.js";
+import { durationOf, isStills } from "../ui/player.js";
+import { polypOptions } from "../ui/polyp-options.js";
+import { runAgain } from "./actions.js";
 import { recorded } from "./recorded.js";
 import { stretchEditor } from "./stretch-editor.js";
 
@@ -15,10 +17,12 @@ const LABELS = [
   ["No polyp", null],
 ];
 const CAPTIONS = {
+  outlined: "Outlined",
   observed: "Observed",
   benign_counterfactual: "Benign, synthetic",
   difference: "Difference",
 };
+const UNPLACED = "Outlines can't be placed on this exam's frames. Its episodes have them.";
 
 export function colonoscopyView(context) {
   const { result } = context.exam;
@@ -30,15 +34,20 @@ export function colonoscopyView(context) {
     high: score,
   }));
   const numbered = (episode) => ({ text: result.episodes.indexOf(episode) + 1 });
+  const lesions = new Map(result.frames.map((frame) => [frame.time_s, frame.lesions]));
+  const pictures = result.episodes.map((episode) => picturesOf(episode, result));
   const { player, readout, showReviewed } = recorded(context, {
     answers: result.frames,
     present: (frame) => polypAnswer(frame, result.model),
     lanes: [
       lane("Polyp score, 0 to 1", chart(points, durationS, result.model.threshold)),
       lane("Episodes", ribbon(result.episodes, durationS, "episodes", numbered)),
+      result.withdrawal && lane("Withdrawal", ribbon([result.withdrawal], durationS, "withdrawal")),
     ],
+    lesionsAt: result.model.outlines ? (timeS) => lesions.get(timeS) ?? [] : null,
+    stops: pictures.flatMap((images) => images.slice(0, 1)),
   });
-  const cards = result.episodes.map((_, index) => card(context, index, player));
+  const cards = pictures.map((images, index) => card(context, index, images, player));
   player.seek(
     result.frames.reduce((best, frame) => (frame.score > best.score ? frame : best)).time_s,
   );
@@ -62,7 +71,12 @@ export function colonoscopyView(context) {
 
   return {
     viewer: player.element,
-    findings: readout,
+    findings: [
+      readout,
+      isUnplaced(context) && h("p", { class: "problem" }, UNPLACED),
+      result.withdrawal && withdrawalPanel(result.withdrawal),
+      context.previews.length > 0 && optionsPanel(context.exam, player),
+    ],
     details: panel(
       cards.length ? count(cards.length, "episode") : "No episode",
       cards,
@@ -79,12 +93,50 @@ const isRedrawn = ({ images }) => images.some(({ kind }) => kind in CAPTIONS);
 const describe = ({ episodes }) =>
   episodes.length ? `Polyp in view: ${episodes.map(span).join(", ")}` : "No polyp";
 
-function card({ exam: { result }, signal }, index, player) {
-  const [episode, title] = [result.episodes[index], `Episode ${index + 1}`];
-  const images = result.images.filter(
-    ({ kind, time_s }) => kind in CAPTIONS && at([episode], time_s),
+const isUnplaced = ({ exam, previews, crops }) =>
+  exam.result.model.outlines && previews.length > crops.length;
+
+function picturesOf(episode, { images }) {
+  const own = images.filter(({ time_s }) => time_s !== null && at([episode], time_s));
+  return Object.keys(CAPTIONS).flatMap((kind) => own.filter((image) => image.kind === kind));
+}
+
+const withdrawalPanel = ({ start_s, end_s, duration_s, assessed_share }) =>
+  panel(
+    "Withdrawal time",
+    h(
+      "div",
+      { class: "row apart" },
+      headline(clock(duration_s)),
+      h("p", {}, `${assessed_share === 1 ? "All" : percent(assessed_share)} of it assessed`),
+    ),
+    hint(
+      `From the caecum at ${preciseClock(start_s)} to the end of the last frame that was `,
+      `assessed, at ${preciseClock(end_s)}.`,
+    ),
   );
-  const peakS = images[0]?.time_s ?? episode.start_s;
+
+function optionsPanel(exam, player) {
+  const [problem, isVideo] = [problemLine(), !isStills(exam.result)];
+  const options = polypOptions(exam.options, { isVideo });
+  return panel(
+    "Options",
+    h(
+      "form",
+      { class: "stack", onsubmit: problem.guard(() => runAgain(exam, options.read())) },
+      options.element,
+      row(
+        isVideo && button("Mark the caecum here", () => options.setCaecum(player.now())),
+        h("button", {}, "Run again"),
+      ),
+    ),
+    problem.element,
+  );
+}
+
+function card({ exam: { result }, signal }, index, images, player) {
+  const [episode, title] = [result.episodes[index], `Episode ${index + 1}`];
+  const peakS = episode.peak_s ?? images[0]?.time_s ?? episode.start_s;
   const figure = ({ kind, url }) =>
     h(
       "figure",
@@ -94,7 +146,7 @@ function card({ exam: { result }, signal }, index, player) {
     );
   return h(
     "article",
-    { class: "episode", "aria-label": title },
+    { class: result.model.outlines ? "episode outlined" : "episode", "aria-label": title },
     h(
       "div",
       {},
@@ -104,6 +156,6 @@ function card({ exam: { result }, signal }, index, player) {
       button(`Go to ${preciseClock(peakS)}`, () => player.reveal(peakS)),
     ),
     images.map(figure),
-    isRedrawn(result) && !images.length && hint("Only the highest episodes are redrawn as benign."),
+    isRedrawn(result) && !images.length && hint("Only the highest episodes have pictures."),
   );
 }

@@ -64,12 +64,12 @@ async function endedExam(exam, signal) {
   const result = exam.result && withHoles(exam.result);
   if (!result)
     return [heading(exam), panel("Analysis", headline("Failed"), h("p", {}, exam.error))];
-  const [{ times_s: previews }, { reviews }] = await Promise.all([
+  const [{ times_s: previews, crops }, { reviews }] = await Promise.all([
     getJson(`/v1/exams/${exam.id}/previews`, signal),
     getJson(`/v1/exams/${exam.id}/reviews`, signal),
   ]);
   const makeView = result.assessed ? VIEWS[exam.task] : unassessedView;
-  const view = await makeView({ exam: { ...exam, result }, previews, signal });
+  const view = await makeView({ exam: { ...exam, result }, previews, crops, signal });
   return [
     heading(exam),
     caveats(result.model, result.warnings, unassessedLines(result.not_assessed, isStills(result))),

@@ -10,8 +10,8 @@ import { player } from "../ui/player.js";
 
 const warning = ({ message }) => h("p", { class: "problem" }, message);
 
-/** `answers` each have a `time_s`, and `present` shows one. */
-export function recorded(context, { answers, present, lanes }) {
+/** `answers` each have a `time_s`, and `present` shows one. The rest is the player's. */
+export function recorded(context, { answers, present, lanes, ...rest }) {
   const answerTimes = answers.map((answer) => answer.time_s);
   const [readout, reviewed] = [h("div", { class: "answer" }), h("div", {})];
 
@@ -28,7 +28,7 @@ export function recorded(context, { answers, present, lanes }) {
   }
 
   return {
-    player: player(context, { lanes: [lanes, reviewed], answerTimes, onShow }),
+    player: player(context, { lanes: [lanes, reviewed], answerTimes, onShow, ...rest }),
     readout: panel("This frame", readout),
     showReviewed: (ribbon) => show(reviewed, ribbon && lane("Review", ribbon)),
   };

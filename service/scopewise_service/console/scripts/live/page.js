@@ -12,9 +12,9 @@ import { liveSetup } from "./setup.js";
 export async function livePage(signal) {
   const models = await getModels(signal);
   const problem = problemLine();
-  const display = liveDisplay(signal);
-  const setup = liveSetup(models, signal);
   const video = h("video", { playsinline: true, "aria-label": "The live picture" });
+  const display = liveDisplay(video, signal);
+  const setup = liveSetup(models, display.reset, signal);
   const status = h("p", { class: "row", role: "status" }, badge("Not started"));
   const starter = h("button", { class: "primary" }, "Start");
   const stopper = button("Stop", () => stream.end(), { hidden: true });
@@ -25,17 +25,23 @@ export async function livePage(signal) {
     const query = setup.query();
     const source = await setup.open(video);
     if (signal.aborted) return source.close();
-    let takenAt;
-    display.reset();
+    display.reset(query.task);
     const own = new LiveStream(query, {
       onReady(ready) {
         display.showReady(ready);
         show(status, badge("Live", "affirmed"));
       },
-      onReply: (reply) => display.showReply(reply, takenAt),
-      onLost: (cause) => show(status, badge("Reconnecting…", "warning"), cause),
+      onReply(reply, takenAt) {
+        display.showReply(reply, takenAt);
+        sender.offer();
+      },
+      onLost(cause) {
+        display.interrupt("The connection was lost");
+        show(status, badge("Reconnecting…", "warning"), cause);
+      },
       onOver(error) {
-        stopSending();
+        sender.stop();
+        display.interrupt("The stream has ended");
         source.close();
         setStream(null);
         const exam =
@@ -44,7 +50,7 @@ export async function livePage(signal) {
         if (error) show(problem.element, error);
       },
     });
-    const stopSending = sendFrames(video, source, own, (moment) => (takenAt = moment));
+    const sender = sendFrames(video, source, own);
     source.ended.then((fault) => {
       if (stream !== own) return;
       show(problem.element, fault);
@@ -75,7 +81,7 @@ export async function livePage(signal) {
     h(
       "div",
       { class: "workspace" },
-      h("div", { class: "viewer" }, h("div", { class: "screen steady tall" }, video)),
+      h("div", { class: "viewer" }, display.monitor),
       h("div", { class: "stack" }, display.element, panel("Stream", form, problem.element)),
     ),
   ];

@@ -2,27 +2,34 @@
 
 const LONGEST_SIDE = 1280;
 const JPEG_QUALITY = 0.9;
-const MOST_FPS = 10;
+const LEAST_GAP_S = 1 / 10;
+/** Outlines follow the video. This lets every frame of 30 a second through, and half of 60. */
+const LEAST_OUTLINED_GAP_S = 1 / 40;
 
-/** Only new pictures are sent, so a frozen source gets no fresh answer. Returns how to stop. */
-export function sendFrames(video, source, stream, onSent) {
+/**
+ * Only new pictures are sent, so a frozen source gets no fresh answer. Call `offer` when the stream
+ * may have become free, so that a picture that came meanwhile need not wait for the next.
+ */
+export function sendFrames(video, source, stream) {
   const canvas = document.createElement("canvas");
-  let [request, lastS, isEncoding] = [null, -Infinity, false];
+  let [request, unsent, lastS] = [null, null, -Infinity];
 
-  async function offer() {
-    request = video.requestVideoFrameCallback(offer);
-    const [timeS, takenAt] = [source.timeS(), performance.now()];
-    if (isEncoding || !stream.isFree || timeS - lastS < 1 / MOST_FPS) return;
-    isEncoding = true;
-    const picture = await snapshot(video, canvas).finally(() => (isEncoding = false));
-    if (!picture || !stream.isFree) return;
-    lastS = timeS;
-    stream.send(picture, timeS);
-    onSent(takenAt);
+  function notePicture() {
+    request = video.requestVideoFrameCallback(notePicture);
+    unsent = { timeS: source.timeS(), takenAt: performance.now() };
+    offer();
   }
 
-  request = video.requestVideoFrameCallback(offer);
-  return () => video.cancelVideoFrameCallback(request);
+  function offer() {
+    if (!unsent || !stream.isFree || !video.videoWidth) return;
+    const { timeS, takenAt } = unsent;
+    if (timeS - lastS < (stream.model.outlines ? LEAST_OUTLINED_GAP_S : LEAST_GAP_S)) return;
+    [unsent, lastS] = [null, timeS];
+    stream.send(snapshot(video, canvas), timeS, takenAt);
+  }
+
+  request = video.requestVideoFrameCallback(notePicture);
+  return { offer, stop: () => video.cancelVideoFrameCallback(request) };
 }
 
 function snapshot(video, canvas) {
@@ -32,5 +39,9 @@ function snapshot(video, canvas) {
   const pen = canvas.getContext("2d");
   pen.imageSmoothingQuality = "high";
   pen.drawImage(video, 0, 0, canvas.width, canvas.height);
-  return new Promise((resolve) => canvas.toBlob(resolve, "image/jpeg", JPEG_QUALITY));
+  // Chromium's `toBlob` waits until the page is idle, which can take several frames.
+  const text = atob(canvas.toDataURL("image/jpeg", JPEG_QUALITY).split(",")[1]);
+  const file = new Uint8Array(text.length);
+  for (let index = 0; index < file.length; index++) file[index] = text.charCodeAt(index);
+  return file;
 }

@@ -4,17 +4,23 @@ import { h, show } from "../lib/dom.js";
 import { words } from "../lib/format.js";
 import { phantomModel } from "../lib/vocabulary.js";
 import { choice, field, offerModels, option } from "../ui/controls.js";
+import { thresholdField } from "../ui/polyp-options.js";
 import { cameras, openCamera, openFile, openPhantom } from "./sources.js";
 
 const TASKS = ["surgery", "colonoscopy"];
 const SOURCES = ["camera", "file", "phantom"];
 const named = (values) => values.map((value) => [value, words(value)]);
 
-export function liveSetup(models, signal) {
-  const task = choice("Examination", named(TASKS), TASKS[0], refresh);
+export function liveSetup(models, onTask, signal) {
+  const task = choice("Examination", named(TASKS), TASKS[0], (name) => {
+    refresh();
+    onTask(name);
+  });
   const source = choice("Source", named(SOURCES), SOURCES[0], refresh);
   const model = h("select", { required: true });
   const [device, file] = [h("select", {}), h("input", { type: "file" })];
+  const threshold = thresholdField();
+  const polyps = h("fieldset", {}, threshold.element);
   const fields = {
     camera: field("Camera or capture card", device),
     file: field("Video file", file),
@@ -22,6 +28,7 @@ export function liveSetup(models, signal) {
 
   function refresh() {
     for (const [name, one] of Object.entries(fields)) one.hidden = name !== source.value;
+    polyps.hidden = polyps.disabled = task.value !== "colonoscopy";
     offerModels(
       model,
       models,
@@ -34,6 +41,11 @@ export function liveSetup(models, signal) {
     const entry = ({ deviceId, label }) =>
       option(deviceId, label || "Camera", deviceId === device.value);
     show(device, option("", "The browser's choice"), (await cameras()).map(entry));
+  }
+
+  function query() {
+    const given = !polyps.hidden && threshold.read();
+    return { task: task.value, model: model.value, ...(given && { threshold: given }) };
   }
 
   function open(video) {
@@ -53,8 +65,9 @@ export function liveSetup(models, signal) {
       source,
       Object.values(fields),
       field("Model", model),
+      polyps,
     ),
-    query: () => ({ task: task.value, model: model.value }),
+    query,
     open,
   };
 }

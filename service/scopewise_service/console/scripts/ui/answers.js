@@ -42,11 +42,18 @@ export function phaseAnswer({ phase, probabilities, intervals, confident, predic
   ];
 }
 
-export function polypAnswer({ score }, { threshold }) {
+export const POLYP_VERDICTS = { alarm: "Polyp suspected", calm: "Below the threshold" };
+
+export const polypState = ({ score }, { threshold }) => (score >= threshold ? "alarm" : "calm");
+
+export const polypAnswer = (frame, model) => [
+  typeof model.threshold === "number" && headline(POLYP_VERDICTS[polypState(frame, model)]),
+  polypScore(frame, model),
+];
+
+export function polypScore({ score }, { threshold, outlines }) {
   const hasThreshold = typeof threshold === "number";
-  const isSuspected = hasThreshold && score >= threshold;
   return [
-    hasThreshold && headline(isSuspected ? "Polyp suspected" : "Below the threshold"),
     h(
       "p",
       { class: "figures" },
@@ -54,6 +61,7 @@ export function polypAnswer({ score }, { threshold }) {
       hasThreshold && ` threshold ${threshold.toFixed(2)}`,
     ),
     meter(score),
+    !outlines && hint("This model draws no outlines, even where it suspects a polyp."),
   ];
 }
 

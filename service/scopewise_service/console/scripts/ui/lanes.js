@@ -3,7 +3,8 @@
 import { h, svg } from "../lib/dom.js";
 import { cssShare } from "../lib/format.js";
 
-const HEIGHT = 100;
+/** Near the size on screen, since Chromium may blur a drawing that is stretched a long way. */
+const [WIDTH, HEIGHT] = [1000, 100];
 const PERIODS_IN_A_HOLE = 2.5;
 
 export const lane = (label, ...content) =>
@@ -26,16 +27,19 @@ export function ribbon(stretches, durationS, kind, describe = () => ({})) {
 /** Each point is `{time_s, value, low, high}`, and holds until the next. The band is low to high. */
 export function chart(points, durationS, threshold = null) {
   const runs = unbroken(points, durationS);
+  const x = (timeS) => ((WIDTH * timeS) / durationS).toFixed(2);
   const y = (share) => (HEIGHT * (1 - share)).toFixed(1);
   const corners = (run, part) =>
-    run.flatMap((point) => [point.time_s, point.end_s].map((x) => `${x},${y(point[part])}`));
+    run.flatMap((point) =>
+      [point.time_s, point.end_s].map((timeS) => `${x(timeS)},${y(point[part])}`),
+    );
   const band = runs.map((run) => `M${corners(run, "high")},${corners(run, "low").reverse()}Z`);
   const line = runs.map((run) => `M${corners(run, "value")}`);
   return svg(
     "svg",
-    { class: "chart", viewBox: `0 0 ${durationS} ${HEIGHT}`, preserveAspectRatio: "none" },
+    { class: "chart", viewBox: `0 0 ${WIDTH} ${HEIGHT}`, preserveAspectRatio: "none" },
     svg("path", { class: "band", d: band.join("") }),
-    threshold !== null && svg("path", { class: "threshold", d: `M0,${y(threshold)}H${durationS}` }),
+    threshold !== null && svg("path", { class: "threshold", d: `M0,${y(threshold)}H${WIDTH}` }),
     svg("path", { class: "line", d: line.join("") }),
   );
 }

@@ -15,12 +15,21 @@ export async function loadPicture(path, alt, signal) {
   }
 }
 
-/** Holds its place until the picture has come. */
+/** Holds its place, and fetches the picture once that is nearly in view. */
 export function lazyPicture(path, alt, signal) {
   const place = h("span", { class: "thumbnail" });
-  loadPicture(path, alt, signal).then(
-    (picture) => place.append(picture),
-    () => place.append("No picture"),
+  const watcher = new IntersectionObserver(
+    (entries) => {
+      if (!entries.some((entry) => entry.isIntersecting)) return;
+      watcher.disconnect();
+      loadPicture(path, alt, signal).then(
+        (picture) => place.append(picture),
+        () => place.append("No picture"),
+      );
+    },
+    { rootMargin: "600px" },
   );
+  watcher.observe(place);
+  signal.addEventListener("abort", () => watcher.disconnect());
   return place;
 }

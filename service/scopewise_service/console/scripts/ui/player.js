@@ -4,6 +4,7 @@ import { h, show } from "../lib/dom.js";
 import { preciseClock } from "../lib/format.js";
 import { clamp, lastBy } from "../lib/numbers.js";
 import { button, hint, option } from "./controls.js";
+import { outlines } from "./outlines.js";
 import { loadPicture } from "./picture.js";
 import { timeline } from "./timeline.js";
 
@@ -18,10 +19,22 @@ export const durationOf = (result) => result.input.duration_s || result.input.fr
 
 /**
  * `onShow` gets the time of each picture as it appears, so what it shows belongs to that picture.
- * `answerTimes` are stepped through if there are no previews.
+ * `answerTimes` are stepped through if there are no previews. `lesionsAt` gives those to outline at
+ * a time. `stops` are images of the result, which stand in where a long recording has no preview.
  */
-export function player({ exam, previews, signal }, { lanes, answerTimes = [0], onShow }) {
-  const times = previews.length ? previews : answerTimes;
+export function player(
+  { exam, previews, crops, signal },
+  { lanes, answerTimes = [0], onShow, lesionsAt, stops = [] },
+) {
+  const pictures = new Map([
+    ...stops.map(({ time_s, url }) => [time_s, { url }]),
+    ...previews.map((timeS, index) => [
+      timeS,
+      { url: `/v1/exams/${exam.id}/previews/${index}`, crop: crops[index] },
+    ]),
+  ]);
+  const times = previews.length ? [...pictures.keys()].sort((a, b) => a - b) : answerTimes;
+  const overlay = lesionsAt && outlines();
   const durationS = durationOf(exam.result);
   const screen = previews.length
     ? h("div", { class: "screen steady" })
@@ -43,7 +56,8 @@ export function player({ exam, previews, signal }, { lanes, answerTimes = [0], o
 
   function reveal(timeS) {
     seek(timeS);
-    element.scrollIntoView({ block: "nearest" });
+    // The picture's answer is beside it, at the top of the workspace.
+    element.closest(".workspace").scrollIntoView();
   }
 
   function step(by) {
@@ -62,7 +76,7 @@ export function player({ exam, previews, signal }, { lanes, answerTimes = [0], o
     isLoading = true;
     while (shown !== wanted && !signal.aborted) {
       const index = wanted;
-      if (previews.length) show(screen, await pictureAt(index));
+      if (previews.length) show(screen, await pictureAt(times[index]));
       shown = index;
       show(position, `${preciseClock(times[index])} / ${preciseClock(durationS)}`);
       onShow?.(times[index]);
@@ -70,11 +84,16 @@ export function player({ exam, previews, signal }, { lanes, answerTimes = [0], o
     isLoading = false;
   }
 
-  function pictureAt(index) {
-    const alt = `The frame at ${preciseClock(times[index])}`;
-    return loadPicture(`/v1/exams/${exam.id}/previews/${index}`, alt, signal).catch((error) =>
-      hint(error.message),
-    );
+  async function pictureAt(timeS) {
+    const { url, crop } = pictures.get(timeS);
+    try {
+      const picture = await loadPicture(url, `The frame at ${preciseClock(timeS)}`, signal);
+      if (!overlay || !crop) return picture;
+      overlay.draw(lesionsAt(timeS), picture.naturalWidth, picture.naturalHeight, crop);
+      return [picture, overlay.element];
+    } catch (error) {
+      return hint(error.message);
+    }
   }
 
   function play() {

@@ -239,6 +239,7 @@ class PreviewWriter:
         with (self._folder / PICTURES_FILE).open("ab") as file:
             Image.fromarray(small).save(file, "JPEG", quality=_JPEG_QUALITY)
         corners = frame.place_in_whole(np.array([[0.0, 0.0], [1.0, 1.0]]))
-        self._crops.append(tuple(corners.round(4).ravel().tolist()))
+        left, top, right, bottom = corners.round(4).ravel().tolist()
+        self._crops.append((left, top, right, bottom))
         self._times_s.append(frame.time_s)
         self._offsets.append((self._folder / PICTURES_FILE).stat().st_size)

@@ -54,8 +54,13 @@ def write_static_int8(plain: Bundle, folder: Path, cases: Sequence[Case]) -> Non
         op_types_to_quantize=["Conv", "Relu", "Add", "MaxPool"],
         per_channel=True,
         activation_type=QuantType.QInt8,
-        # Averaging each picture's range keeps one glint from setting a layer's scale.
-        extra_options={"ActivationSymmetric": True, "CalibMovingAverage": True},
+        extra_options={
+            "ActivationSymmetric": True,
+            # Averaging each picture's range keeps one glint from setting a layer's scale.
+            "CalibMovingAverage": True,
+            # TensorRT dequantises no int32, and the CPU provider quantises biases as it loads.
+            "QuantizeBias": False,
+        },
     )
     changes = {
         "sha256": hashlib.sha256((folder / graph.file).read_bytes()).hexdigest(),

@@ -50,7 +50,7 @@ def stream(
         Option(
             "--lossless/--jpeg",
             help="Send PNG or JPEG.",
-            show_default="JPEG if it is live or --realtime",
+            show_default="JPEG if it is live",
         ),
     ] = None,
     device: Annotated[
@@ -75,8 +75,9 @@ def stream(
         client.stream(StreamQuery(task=task, model=model, **chosen)) as live,
         _on_first_signal(video.stop),
     ):
-        # At a recording's own pace there is no time to encode PNG.
-        lossless = not (video.is_live or realtime) if lossless is None else lossless
+        # A model with outlines keeps up with a video's own pace, but the PNG encoder doesn't.
+        is_urgent = video.is_live or (realtime and live.ready.model.outlines)
+        lossless = not is_urgent if lossless is None else lossless
         # The server crops and judges each picture itself, as it does an upload's.
         frames = video.frames(
             fps or live.ready.sampling_fps, encode_png if lossless else encode_jpeg

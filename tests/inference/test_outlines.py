@@ -118,4 +118,4 @@ def test_smoothing_as_frames_come_is_a_gaussian_over_them_all(frames, smoothing_
     smoothed = list(smoothed_in_time(zip(times_s, logits, range(30), strict=False), smoothing_s))
 
     assert [number for _, number in smoothed] == list(range(len(frames)))
-    assert [x for x, _ in smoothed] == pytest.approx(weights @ logits / weights.sum(1), abs=0.6)
+    assert [x for x, _ in smoothed] == pytest.approx(weights @ logits / weights.sum(1), abs=0.25)

@@ -12,6 +12,7 @@ from scopewise_training.data import random_views
 from scopewise_training.engine import loop
 from scopewise_training.engine.features import FeatureExtractor
 from scopewise_training.methods.medvcr import fine_tuning
+from scopewise_training.sources import open_dataset
 from scopewise_training.tasks.colonoscopy.recipe import snippet_table, unbroken_runs
 from scopewise_training.train import make_plan
 from tests.tensorrt import objections
@@ -95,7 +96,7 @@ def assert_serves_what_torch_computes(folder, still):
     assert model.analyze(still, threshold=1e-6).frames[0].lesions
 
 
-def test_fine_tuning_resumes_to_the_same_weights(tmp_path, monkeypatch):
+def test_fine_tuning_resumes_to_the_same_weights_even_with_loader_workers(tmp_path, monkeypatch):
     whole = train_tiny("colonoscopy", tmp_path / "whole", **OUTLINES)
     step = loop._step
 
@@ -108,6 +109,7 @@ def test_fine_tuning_resumes_to_the_same_weights(tmp_path, monkeypatch):
         patch.setattr(loop, "_step", interrupted)
         with pytest.raises(KeyboardInterrupt):
             train_tiny("colonoscopy", tmp_path / "broken", **OUTLINES)
+    monkeypatch.setattr(fine_tuning, "loader_workers", lambda device: 1)
     resumed = train_tiny("colonoscopy", tmp_path / "broken", **OUTLINES)
 
     for name in ("trunk", "lesion_head"):
@@ -122,6 +124,22 @@ def test_the_other_tasks_go_on_from_a_fine_tuned_backbone(task, tmp_path):
     assert torch.equal(run.read("trunk")[name], tuned[f"average.backbone.{name}"])
     assert not torch.equal(run.read("trunk")[name], tuned[f"detector.backbone.{name}"])
     assert run.has("learner")
+
+
+@pytest.mark.parametrize("boxes", ["0.1 0.1 0.5 0.5", "90 90 20 20", "900 9 990 99", "1 2 3"])
+def test_a_box_that_marks_nothing_is_a_problem(sets, tmp_path, boxes):
+    def read(text):
+        (tmp_path / "a.csv").write_text(f"path,boxes,label\n{sets[0] / '1.jpg'},{text},1\n")
+        return open_dataset(Task.COLONOSCOPY, str(tmp_path / "a.csv"), 5)
+
+    assert "boxes" in read(boxes).problems[0]
+    assert read("9 9 50 50").sound().cases[0].digest != read("9 9 50 60").cases[0].digest
+
+
+def test_a_model_without_validation_patients_says_so(tmp_path):
+    run = train_tiny("colonoscopy", tmp_path, **OUTLINES, split={"validation_share": 0})
+
+    assert "uncalibrated" in run.record.provenance.caveats
 
 
 def test_outlines_need_a_place_to_learn_from(sets):
@@ -143,7 +161,9 @@ def test_a_mask_moves_with_its_picture(seed):
     assert (view.picture[view.mask == 0] <= 100).all()
     assert (view.mask == 255).any()
     assert (clean.picture.max() > 100) == clean.mask.any()
-    assert not (random_views.degraded(view, rng).mask & ~view.mask).any()
+    degraded = [random_views.degraded(view, rng).mask for _ in range(9)]
+    assert not any((one & ~view.mask).any() for one in degraded)
+    assert any(np.array_equal(one, view.mask) for one in degraded)
 
 
 def test_a_thinned_recording_pairs_only_frames_that_are_neighbours(tmp_path):

@@ -95,8 +95,9 @@ def refit(
 
     fingerprints = {*manifest.provenance.seen, *(one.case.fingerprint for one in observed)}
     counted = f"{len(observed)} recordings of {count} patients"
+    caveats = {c: m for c, m in manifest.provenance.caveats.items() if c != "uncalibrated"}
     provenance = manifest.provenance.model_copy(
-        update={"calibrated_on": counted, "seen": sorted(fingerprints)}
+        update={"calibrated_on": counted, "seen": sorted(fingerprints), "caveats": caveats}
     )
     changes = {"provenance": provenance, "version": datetime.now(UTC).strftime(VERSION_FORM)}
     manifest = with_scores(manifest.model_copy(update=changes), after, SCORE_METHOD)

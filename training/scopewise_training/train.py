@@ -22,7 +22,7 @@ from scopewise_training.engine.backbones import is_known, trains_in_int8
 from scopewise_training.engine.checkpoints import Run, RunRecord
 from scopewise_training.engine.distributed import accelerator
 from scopewise_training.engine.job import Job
-from scopewise_training.settings import PATCHES, TrainingSettings
+from scopewise_training.settings import PATCHES, SplitSettings, TrainingSettings
 from scopewise_training.sources import PHANTOM, open_datasets
 from scopewise_training.tasks import TASKS
 
@@ -54,11 +54,14 @@ class Plan:
 
     def problems(self) -> list[str]:
         """List every reason why this can't be trained."""
-        found = [*self.dataset.problems, *self.split.problems(self.settings.split)]
+        split = self.settings.split
+        found = [*self.dataset.problems, *self.split.problems(split)]
         if self.split.train:
             found += TASKS[self.task].recipe.problems(self.dataset, self.split, self.settings)
         if 1 < self.settings.members > len({case.patient for case in self.split.seen}):
             found.append("There are fewer training patients than members. Lower `members`.")
+        if self.settings.members > 1 and (split.validation_patients or split.validation_centres):
+            found.append("An ensemble learns from its validation patients too. Set members=1.")
         if not is_known(self.settings.backbone.name):
             found.append("backbone.name is neither one of ours nor a model that timm knows.")
         return found
@@ -117,7 +120,11 @@ class Plan:
             before = self.earlier.record.provenance
             trained_on += f", after {before.trained_on}"
             fingerprints.update(before.seen)
-            caveats = {c: m for c, m in before.caveats.items() if c not in SYNTHETIC_ONLY} | caveats
+            caveats = {
+                c: m
+                for c, m in before.caveats.items()
+                if c not in (*SYNTHETIC_ONLY, "uncalibrated")
+            } | caveats
         return Provenance(
             trained_on=trained_on,
             intended_use=about.intended_use,
@@ -151,6 +158,8 @@ def make_plan(
     chosen, inherited = recipe.preset(name), {}
     if earlier:
         inherited = {} if preset else earlier.record.settings | {"split": chosen["split"]}
+        if not preset and earlier.has("fine_tuning"):  # It has one member, which they calibrate.
+            inherited["split"] = SplitSettings().model_dump()
         # A licence binds what is derived from a model, but the data is new.
         inherited["about"] = earlier.record.settings["about"] | {"trained_on": "", "limits": ""}
     settings = recipe.check(chosen, inherited, overrides or {})
@@ -171,19 +180,19 @@ def train(
     `finished_stages` names runs that have trained a stage just as this one would.
     """
     refuse(plan.problems())
-    record = plan.record()
+    record, recipe = plan.record(), TASKS[plan.task].recipe
     with accelerator().main_process_first():
-        run = Run.start(out, record)
+        run = Run.start(out, record, recipe.check(recipe.preset(plan.preset)).stored())
         for name, source in (finished_stages or {}).items():
             if source.has(name) and not run.has(name):
                 run.write(name, source.read(name))
     if run.record.config is None:
         # A run from an earlier release lacks some settings, whose defaults do as that one did.
-        plan = replace(plan, settings=TASKS[plan.task].recipe.check(run.record.settings))
+        plan = replace(plan, settings=recipe.check(run.record.settings))
         cache = cache or out / "cache"
         job = Job(run, plan.dataset, plan.split, plan.settings, cache, progress, plan.earlier)
         with _tiny_numbers_as_zero():
-            trained = TASKS[plan.task].recipe.train(job, plan.settings)
+            trained = recipe.train(job, plan.settings)
         run.finish(**vars(trained))
         if accelerator().is_main_process:
             run.save()

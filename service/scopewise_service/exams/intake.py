@@ -30,6 +30,9 @@ _RETRY_AFTER_S = 5
 _STORED_AT_ONCE = 4
 """Checking, hashing and storing an upload takes a core, which a burst must leave to the streams."""
 
+_FIRST_OPTIONS = {"steps", "samples", "stages", "stage_times_s", "centre", "sides"}
+"""The first release hashed these options even where they were not set."""
+
 
 class ExamIntake:
     def __init__(
@@ -145,7 +148,9 @@ class ExamIntake:
             raise InputError("The form has no `file`. Send one video, or several stills.")
         recording = open_recording(files)
         analyser.check(recording, options)
-        asked = f"{analyser.model.name} {options.model_dump_json()}"
+        # A stored key must still match its request after a release has added options.
+        unset = {name for name, value in options if value is None} - _FIRST_OPTIONS
+        asked = f"{analyser.model.name} {options.model_dump_json(exclude=unset)}"
         record = ExamRecord(
             format=1,
             task=task,

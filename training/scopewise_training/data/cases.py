@@ -50,6 +50,8 @@ class Annotation:
     side: Side | None = None
     is_box: bool = False
     """It says that the mask is the lesions' boxes, filled."""
+    boxes: tuple[tuple[int, ...], ...] = ()
+    """These are the boxes that a table gives, which no hashed file holds."""
 
 
 @dataclass(frozen=True)
@@ -138,7 +140,7 @@ class Case:
     def digest(self) -> str:
         """Return a hash that changes with any label, and with any file's length or ends."""
         labels = [
-            (s.time_s, s.phase, s.lesion, s.stage, s.os, s.side, s.load_mask is None)
+            (s.time_s, s.phase, s.lesion, s.stage, s.os, s.side, s.load_mask is None, *s.boxes)
             for s in self.annotations
         ]
         whole = (self.lesion, self.hours and sorted(self.hours), sorted(self.stage_times_s.items()))

@@ -169,7 +169,9 @@ def _folded(name: str) -> str:
 
 def index_schema(required: str, optional: str = "") -> TableSchema:
     """Return an index's schema, from the names of a task's columns with spaces between."""
-    return TableSchema.of("the index", required, optional, group="patient", split="")
+    return TableSchema.of(
+        "the index", required, optional, group="patient", centre="center hospital", split=""
+    )
 
 
 def index_recordings(rows: list[Row], column: str) -> list[tuple[str, list[Row]]]:
@@ -188,7 +190,13 @@ def index_case(
     patient, part = agreed(rows, "group", cells.identity) or name, agreed(rows, "split", cells.part)
     if annotations:
         yield Case(
-            patient, fingerprint(files[0]), annotations, is_stills, files=tuple(files), part=part
+            patient,
+            fingerprint(files[0]),
+            annotations,
+            is_stills,
+            files=tuple(files),
+            part=part,
+            centre=agreed(rows, "centre", cells.identity),
         )
 
 

@@ -77,8 +77,11 @@ class Run:
             raise InputError(f"The run's {RECORD_FILE} is damaged: {explain(error)}") from error
 
     @classmethod
-    def start(cls, folder: Path, record: RunRecord) -> "Run":
-        """Make a run, or resume the one in the folder if it is the same work."""
+    def start(cls, folder: Path, record: RunRecord, preset: Mapping[str, Any]) -> "Run":
+        """Make a run, or resume the one in the folder if it is the same work.
+
+        A setting that an earlier release did not store must be left as the `preset` has it.
+        """
         if not (folder / RECORD_FILE).exists():
             if folder.exists() and (folder.is_file() or any(folder.glob("[!.]*"))):
                 raise InputError("--out must be a new or empty folder, or a run to resume.")
@@ -87,7 +90,7 @@ class Run:
             return run
         run = cls.open(folder)
         before, now = map(current_spelling, (run.record.settings, record.settings))
-        before = merged(absent_from(before, now), before)
+        before = merged(absent_from(before, current_spelling(preset)), before)
         changed = [RELEASED_KEYS.get(key, key) for key in now if before.get(key) != now[key]]
         names = {"data_sha256": "data", "started_from": "--from", "processes": "processes"}
         changed += [
@@ -105,8 +108,14 @@ class Run:
     def save(self) -> None:
         write_atomically(self.folder / RECORD_FILE, self.record.model_dump_json(indent=2).encode())
 
-    def finish(self, class_counts: dict[str, int], **found: object) -> None:
-        provenance = self.record.provenance.model_copy(update={"class_counts": class_counts})
+    def finish(
+        self, class_counts: dict[str, int], caveats: dict[str, str], **found: object
+    ) -> None:
+        changes = {
+            "class_counts": class_counts,
+            "caveats": self.record.provenance.caveats | caveats,
+        }
+        provenance = self.record.provenance.model_copy(update=changes)
         self.record = self.record.model_copy(update={**found, "provenance": provenance})
 
     def finished(self) -> "Run":

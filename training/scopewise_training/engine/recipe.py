@@ -29,6 +29,8 @@ class TrainingResult:
     """It summarises the training pictures for the out-of-distribution detector."""
     held_out_scores: dict[str, float] = field(default_factory=dict)
     class_counts: dict[str, int] = field(default_factory=dict)
+    caveats: dict[str, str] = field(default_factory=dict)
+    """Every result has to state these, besides those that the settings and the data give."""
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from copy import deepcopy
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -111,7 +112,10 @@ def fine_tune(job: Job, settings: MedVCRSettings, pictures: MemmapCache) -> Dete
     """Train the detector on cached pictures, and return its averaged weights, frozen."""
     plan = settings.fine_tuning
     job.seed(STAGE)
-    backbone = build_backbone(settings.backbone)
+    if job.earlier and not job.earlier.has(STAGE):
+        raise InputError("The --from run has no decoder, so its backbone can't be fine-tuned here.")
+    download = settings.backbone.pretrained and not (job.earlier or job.run.has(STAGE))
+    backbone = build_backbone(settings.backbone.model_copy(update={"pretrained": download}))
     assert isinstance(backbone, PyramidBackbone)
     model = _Averaged(Detector(backbone, plan.frozen), 1 - 1 / (1 + plan.averaged * plan.steps))
     model.to(job.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -123,13 +127,13 @@ def fine_tune(job: Job, settings: MedVCRSettings, pictures: MemmapCache) -> Dete
 
     def remaining() -> Iterator[tuple[Tensor, LesionTargets]]:
         """Start the loader late, since only then does a resumed stage know its step."""
-        on_gpu = job.device.type != "cpu"
         yield from DataLoader(
             batches,
             batch_size=None,
             sampler=range(int(model.step), plan.steps),
-            num_workers=min(usable_cores() - 1, MOST_WORKERS) if on_gpu else 0,
-            pin_memory=on_gpu,
+            num_workers=loader_workers(job.device),
+            worker_init_fn=_keep_to_one_thread,
+            pin_memory=job.device.type == "cuda",
             generator=torch.Generator(),  # The loader would otherwise draw from the step's seed.
         )
 
@@ -145,6 +149,16 @@ def fine_tune(job: Job, settings: MedVCRSettings, pictures: MemmapCache) -> Dete
 
     fit(job, STAGE, model, plan, loss)
     return model.average
+
+
+def loader_workers(device: torch.device) -> int:
+    """Return how many processes draw views. On a CPU, the network has better use for the cores."""
+    spare: int = usable_cores() // accelerator().num_processes - 1
+    return 0 if device.type == "cpu" else min(max(spare, 0), MOST_WORKERS)
+
+
+def _keep_to_one_thread(worker: int) -> None:
+    cv2.setNumThreads(0)
 
 
 def fine_tuned_backbone(

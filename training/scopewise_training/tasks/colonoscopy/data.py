@@ -158,13 +158,14 @@ def read_stills(rows: list[Row], index: Path, fps: float, log: ProblemLog) -> Da
                 check_fit(mask, picture)
             annotation = replace(annotation, load_mask=partial(read_mask, mask))
         elif boxes:
-            annotation = replace(
-                annotation, load_mask=partial(_filled, boxes, picture), is_box=True
-            )
+            with log.attempt(row.place("boxes")):
+                width, height = shown_size(picture)
+                if any(left >= width or top >= height for left, top, _, _ in boxes):
+                    raise InputError("A box lies outside its picture.")
+            fill, edges = partial(_filled, boxes, picture), tuple(map(tuple, boxes))
+            annotation = replace(annotation, load_mask=fill, is_box=True, boxes=edges)
         files, name = [picture, mask] if mask else [picture], row.cells["path"].casefold()
-        centre = row.get("centre", cells.identity)
-        found = index_case(name, [row], [annotation], files, is_stills=True)
-        cases += [replace(case, centre=centre) for case in found]
+        cases += index_case(name, [row], [annotation], files, is_stills=True)
     return Dataset(cases)
 
 
@@ -172,7 +173,10 @@ def _parse_boxes(text: str) -> list[list[int]]:
     boxes = [re.split(r"[\s,]+", box.strip()) for box in text.split(";") if box.strip()]
     if any(len(box) != 4 for box in boxes):
         raise cells.CellError("must give left, top, right and bottom, with ; between boxes")
-    return [[max(round(cells.number(edge)), 0) for edge in box] for box in boxes]
+    pixels = [[max(round(cells.number(edge)), 0) for edge in box] for box in boxes]
+    if any(right - left < 2 or bottom - top < 2 for left, top, right, bottom in pixels):
+        raise cells.CellError("must give left, top, right and bottom in pixels, at least 2 apart")
+    return pixels
 
 
 def draw_phantoms(seeds: range, fps: float) -> Dataset:

@@ -22,6 +22,7 @@ from scopewise_training.calibration import (
     LesionPredictions,
     calibrate_lesions,
     fit_ood_summary,
+    has_both_kinds,
     lesion_scores,
 )
 from scopewise_training.data.cases import Case
@@ -42,6 +43,11 @@ from scopewise_training.methods.medvcr.fine_tuning import (
 from scopewise_training.methods.medvcr.frames import FrameTable
 from scopewise_training.methods.medvcr.generation import train_generator
 from scopewise_training.methods.medvcr.settings import MedVCRSettings
+
+UNCALIBRATED = {
+    "uncalibrated": "This model had no validation pictures both with and without a polyp, so its "
+    "scores and threshold are not calibrated."
+}
 
 
 def train_outlines(
@@ -67,7 +73,10 @@ def train_outlines(
     ]
     familiarity = fit_ood_summary(*zip(*known, strict=True))
     return TrainingResult(
-        calibrate_lesions(config, predictions), familiarity, lesion_scores(predictions)
+        calibrate_lesions(config, predictions),
+        familiarity,
+        lesion_scores(predictions),
+        caveats={} if has_both_kinds(predictions) else UNCALIBRATED,
     )
 
 
@@ -84,15 +93,18 @@ def outline_graphs(run: Run, settings: MedVCRSettings, backbone: Backbone) -> di
 
 
 def _pictures(case: Case, most: int) -> Iterator[LabelledPicture]:
-    unlabelled = Health.UNKNOWN if case.has_lesion else Health.BENIGN
+    # Once a frame is known to show the polyp, the video's label says nothing of the others.
+    is_placed = any(one.lesion for one in case.annotations)
     for sample in case.usable(evenly_spaced(case.count_steps(), most)):
         picture, label = sample.frame.picture, sample.annotation
-        if label.lesion is None:
-            yield LabelledPicture(picture, unlabelled)
-        elif label.lesion:
-            yield LabelledPicture(picture, Health.MALIGNANT, sample.mask(), label.is_box)
-        else:
+        if label.lesion:
+            area = sample.mask()
+            known = area if area is not None and area.any() else None
+            yield LabelledPicture(picture, Health.MALIGNANT, known, label.is_box)
+        elif label.lesion is False or not case.has_lesion:
             yield LabelledPicture(picture, Health.BENIGN)
+        elif not is_placed:
+            yield LabelledPicture(picture, Health.UNKNOWN)
 
 
 def _as_table(pictures: MemmapCache) -> FrameTable:

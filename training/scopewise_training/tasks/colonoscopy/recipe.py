@@ -20,7 +20,7 @@ from scopewise_inference.tasks.colonoscopy.analyser import smoothed
 from scopewise_models.backbones import Backbone
 from scopewise_models.medvcr.generator import Health
 from scopewise_models.medvcr.learner import FrameOutput
-from scopewise_models.medvcr.losses import TOP_SNIPPETS, weak_loss
+from scopewise_models.medvcr.losses import TOP_SNIPPETS, RuleConfig, weak_loss
 from scopewise_schemas.base import Seconds
 from scopewise_schemas.manifest import ColonoscopyConfig
 from scopewise_training.calibration import DEFAULT_THRESHOLD, LesionPredictions, recalibrate_lesions
@@ -95,7 +95,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         {
             "augmentation": {"turns": True},
             "frames_per_case": 48,
-            "consecutive": 8,
+            "consecutive": 2,
             "counterfactuals_per_case": 6,
             "smoothing_s": 0.3,
             "splice": 2,
@@ -111,7 +111,7 @@ PRESETS: dict[str, dict[str, Any]] = {
             "supervision": "video",
             "phantoms": 200,
             "frames_per_case": 24,
-            "consecutive": 4,
+            "consecutive": 2,
             "learner_training": {"steps": 500, "batch": 4, "weight_decay": 0.01},
         },
     ),
@@ -143,6 +143,9 @@ class ColonoscopyRecipe(Recipe[ColonoscopySettings]):
         placed = any(one.load_mask for case in split.train for one in case.annotations)
         if settings.backbone.decoder and not (by_frame and placed):
             yield "Outlines need some masks or boxes, and supervision by frame."
+        learner_only = settings.mining or not settings.dual or settings.rules != RuleConfig()
+        if settings.backbone.decoder and learner_only:
+            yield "A model with outlines uses no `mining`, `dual` or `rules`. Leave them out."
         clear_frames = by_frame and any(
             s.lesion is False for c in split.train for s in c.annotations
         )

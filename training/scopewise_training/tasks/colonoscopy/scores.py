@@ -278,10 +278,11 @@ def _alarm_scores(
         return {}
 
     def alarms_among(label: bool) -> Values:
-        rows = [
-            (np.array(video.scores, float) >= video.threshold)[np.array(video.truth) == label]
-            for video in videos
-        ]
+        """A polyp that is not assessed is missed, but such a clean frame earns nothing."""
+        rows = []
+        for video in videos:
+            scores = np.array(video.scores, float)[np.array(video.truth) == label]
+            rows.append((scores if label else scores[~np.isnan(scores)]) >= video.threshold)
         return bootstrap.pooled_mean(rows)
 
     dice = [np.array([one for one in video.dice if one is not None]) for video in videos]

@@ -3,6 +3,7 @@
 It learns from whatever labels a picture has: a mask, boxes, the frame's or the whole video's.
 """
 
+import fnmatch
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from copy import deepcopy
@@ -66,13 +67,12 @@ class Detector(nn.Module):
     def __init__(self, backbone: PyramidBackbone, frozen: Iterable[str]) -> None:
         super().__init__()
         self.backbone, self.head = backbone.requires_grad_(True), LesionHead(backbone.channels)
-        encoder = backbone.network.get_submodule("encoder")
-        try:
-            self._frozen = [encoder.get_submodule(name).requires_grad_(False) for name in frozen]
-        except AttributeError as error:
-            raise InputError(
-                f"fine_tuning.frozen names no layer of the backbone: {error}"
-            ) from None
+        layers = dict(backbone.network.get_submodule("encoder").named_modules())
+        self._frozen = list[nn.Module]()
+        for pattern in frozen:
+            if not (names := fnmatch.filter(layers, pattern)):
+                raise InputError(f"fine_tuning.frozen names no layer of the backbone: {pattern}")
+            self._frozen += [layers[name].requires_grad_(False) for name in names]
 
     def forward(self, pictures: Tensor) -> LesionMaps:
         maps: LesionMaps = self.head(self.backbone(pictures))

@@ -28,7 +28,8 @@ class FineTuningSettings(Optimisation):
     learning_rate: PositiveFloat = 1e-3
     weight_decay: float = Field(0.05, ge=0)
     frozen: tuple[str, ...] = ()
-    """These layers of the encoder don't learn. The first ones cost most, and need it least."""
+    """These layers of the encoder don't learn. The first ones cost most, and need it least.
+    In a name, `*` stands for any text."""
     averaged: Share = 0.04
     """The served weights are a moving average over about this share of the steps."""
     clean_share: Share = 0.25

@@ -1,17 +1,24 @@
 import numpy as np
+import onnx
+import onnxruntime
 import pytest
+import timm
 import torch
 from PIL import Image
 
 import scopewise
 from scopewise_inference.bundle import Bundle
+from scopewise_inference.runtime.int8 import with_unsigned_activations
+from scopewise_inference.runtime.providers import session_options
 from scopewise_media.phantoms import ColonoscopyPhantom, write_video
 from scopewise_schemas.base import Task
+from scopewise_schemas.errors import InputError
 from scopewise_training import export as exporting
 from scopewise_training.data import random_views
-from scopewise_training.engine import loop
+from scopewise_training.engine import backbones, loop
 from scopewise_training.engine.features import FeatureExtractor
 from scopewise_training.methods.medvcr import fine_tuning
+from scopewise_training.settings import BackboneSettings
 from scopewise_training.sources import open_dataset
 from scopewise_training.tasks.colonoscopy.recipe import snippet_table, unbroken_runs
 from scopewise_training.train import make_plan
@@ -81,7 +88,34 @@ def test_sets_with_every_kind_of_label_train_one_model_that_outlines(
     bundle = Bundle.open(tmp_path / "ours")
     assert (bundle.manifest.format, bundle.manifest.graphs["trunk"].activations) == (2, "int8")
     assert objections(bundle, tmp_path) == []
+    fused = optimised_operators(bundle, tmp_path)
+    assert "QLinearConv" in fused
+    assert "Conv" not in fused
     assert_serves_what_torch_computes(tmp_path, sets[0] / "4.jpg")
+
+
+def optimised_operators(bundle, folder):
+    options = session_options(1, static_int8=True)
+    options.optimized_model_filepath = str(folder / "optimised.onnx")
+    onnxruntime.InferenceSession(with_unsigned_activations(bundle.read_graph("trunk")), options)
+    return {node.op_type for node in onnx.load(folder / "optimised.onnx").graph.node}
+
+
+def test_a_small_convnext_keeps_its_answers_as_linear_layers_and_freezes_by_pattern():
+    settings = BackboneSettings(name="convnext_atto", size=64, pretrained=False, decoder=8)
+    torch.manual_seed(0)
+    published = timm.create_model(settings.name, features_only=True, ls_init_value=1.0).eval()
+    pictures = torch.rand(1, 3, 64, 64)
+
+    restated = backbones._with_linear_mlps(settings.name, published).eval()
+    detector = fine_tuning.Detector(backbones.build_backbone(settings), ["*.conv_dw"])
+
+    torch.testing.assert_close(restated(pictures), published(pictures), atol=1e-4, rtol=1e-4)
+    assert any(isinstance(layer, torch.nn.Linear) for layer in detector.modules())
+    for name, weight in detector.named_parameters():
+        assert weight.requires_grad == (".conv_dw." not in name)
+    with pytest.raises(InputError, match="names no layer"):
+        fine_tuning.Detector(detector.backbone, ["layer*"])
 
 
 def assert_serves_what_torch_computes(folder, still):

@@ -70,9 +70,8 @@ def export(run: Run, out: Path, name: str | None = None, int8_on: Sequence[Case]
     replaced = _graphs_in(out)
     settings = TASKS[run.finished().record.task].recipe.check(run.record.settings).backbone
     backbone, scores = load_backbone(run, settings), {}
-    is_static = bool(int8_on) and (
-        settings.decoder or not any(isinstance(layer, nn.Linear) for layer in backbone.modules())
-    )
+    has_linear = any(isinstance(layer, nn.Linear) for layer in backbone.modules())
+    is_static = bool(int8_on) and not has_linear
     if is_static and not any(isinstance(layer, nn.Conv2d) for layer in backbone.modules()):
         raise InputError("--int8 speeds up linear layers and convolutions. This backbone has none.")
     rounded = bool(int8_on) or run.record.trained_in_int8

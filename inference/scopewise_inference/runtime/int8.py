@@ -39,6 +39,22 @@ def for_cpu(content: bytes, *, int8: bool) -> bytes:
     return bytes(model.SerializeToString())
 
 
+def with_unsigned_activations(content: bytes) -> bytes:
+    """Shift a statically quantised graph's activations by 128, which changes no value.
+
+    On x86 the runtime fuses only unsigned ones, and itself shifts only those that one node reads.
+    """
+    editor = GraphEditor(model := onnx.load_model_from_string(content))
+    zero = editor.store(np.uint8(128))
+    pair = Op("DequantizeLinear", Op("QuantizeLinear", "x", "scale", 0), "scale", 0)
+    for output, found in editor.find(pair):
+        levels = editor.add("QuantizeLinear", found["x"], found["scale"], zero)
+        editor.add("DequantizeLinear", levels, found["scale"], zero, to=[output])
+    model.graph.ClearField("value_info")
+    editor.finish()
+    return bytes(model.SerializeToString())
+
+
 def _fuse_attention(editor: GraphEditor) -> None:
     """Use the runtime's attention, which needs no transposes and keeps its scores in the cache."""
     heads = Op("Transpose", Op("Reshape", "packed", "layout"), perm=[2, 0, 3, 1, 4])

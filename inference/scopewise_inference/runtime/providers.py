@@ -12,7 +12,11 @@ import numpy as np
 import onnxruntime
 
 from scopewise_inference.bundle import Bundle
-from scopewise_inference.runtime.int8 import for_cpu, products_overflow
+from scopewise_inference.runtime.int8 import (
+    for_cpu,
+    products_overflow,
+    with_unsigned_activations,
+)
 from scopewise_inference.runtime.sessions import Session
 from scopewise_inference.runtime.threads import ThreadBudget, usable_cores
 from scopewise_schemas.errors import InputError
@@ -84,8 +88,10 @@ class Runtime:
         precision = self.precision_of(role, graph)
         providers: list[str | tuple[str, dict[str, str]]] = [self.provider]
         is_static = graph.activations == "int8"
-        if self.provider == CPU:
-            content = content if is_static else for_cpu(content, int8=precision == "int8")
+        if self.provider == CPU and is_static:
+            content = with_unsigned_activations(content)
+        elif self.provider == CPU:
+            content = for_cpu(content, int8=precision == "int8")
         elif self.provider == TENSORRT:
             options = tensorrt_options(graph, self._cache, fp16=precision == "fp16")
             providers = [(TENSORRT, options), CUDA]

@@ -114,6 +114,10 @@ def backbone_spec(backbone: Backbone, clip: int = 1) -> GraphSpec:
         # Fused attention trains faster, but exports with more operators.
         for block in backbone.network.get_submodule("blocks").children():
             block.attn.fused_attn = False  # type: ignore[union-attr]
+    if isinstance(backbone, PyramidBackbone):
+        for name, layer in list(backbone.named_modules()):
+            if type(layer).__name__ == "GELU":  # It is torch's or timm's.
+                backbone.set_submodule(name, _Gelu())
     compute = read_clip if clip > 1 else backbone
     return GraphSpec(backbone, compute, pictures, ["tokens"], DynamicAxis(clip, clip))
 
@@ -137,6 +141,8 @@ def _timm(settings: BackboneSettings) -> Backbone:
     sized: dict[str, Any] = {"img_size": settings.size} if known.fixed_input_size else {}
     if settings.decoder:
         encoder: Any = timm.create_model(name, settings.pretrained, features_only=True, **sized)
+        if any(getattr(block, "use_conv_mlp", False) for block in encoder.modules()):
+            encoder = _with_linear_mlps(name, encoder)
         pyramid = FeaturePyramid(encoder, encoder.feature_info.channels(), settings.decoder)
         return PyramidBackbone(pyramid, settings.size, (known.mean, known.std))
     network: Any = timm.create_model(name, settings.pretrained, num_classes=0, **sized)
@@ -147,6 +153,19 @@ def _timm(settings: BackboneSettings) -> Backbone:
         raise InputError(f"{I3D} takes one of timm's ResNets, such as resnet50.a1_in1k.")
     network.global_pool = nn.Identity()
     return VideoBackbone(inflated(network), settings.size, last_stage, colours)
+
+
+def _with_linear_mlps(name: str, convnext: nn.Module) -> nn.Module:
+    """Restate a small ConvNeXt's 1 × 1 convolutions as linear layers.
+
+    Those are quantised at each picture's own range. Fixed ranges lose too much to its outliers.
+    """
+    import timm
+
+    twin: nn.Module = timm.create_model(name, features_only=True, conv_mlp=False)
+    given = convnext.state_dict()
+    twin.load_state_dict({key: given[key].view_as(own) for key, own in twin.state_dict().items()})
+    return twin
 
 
 def _torchvision(settings: BackboneSettings) -> Backbone:

@@ -77,7 +77,8 @@ MEDVCR_STARTER: dict[str, Any] = STARTER_PRESET | {
     "rule_share": 0.15,
 }
 MEDVCR_FINE_TUNED: dict[str, Any] = {
-    "backbone": {"name": "mobilenetv4_conv_small.e2400_r224_in1k", "decoder": 64},
+    "backbone": {"name": "convnext_pico.d1_in1k", "decoder": 64},
+    "fine_tuning": {"learning_rate": 3e-4},
     "members": 1,
     "split": {"validation_share": 0.15},
 }

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 ImageKind = Literal[
     "observed", "benign_counterfactual", "difference", "clock", "timeline", "outlined"
 ]
+NO_FRAMES, CUT_SHORT = "no_frames", "cut_short"
+"""These are a stretch's reasons for a gap, and for the missing end of a file."""
 
 
 class Model(Schema):
@@ -38,6 +40,11 @@ class Input(Schema):
     frames_read: int
     """This counts the frames that were sampled, assessed or not."""
     partial: bool
+
+    @property
+    def is_stills(self) -> bool:
+        """Tell stills, which have no duration. They are timed by position, a second each."""
+        return not self.duration_s
 
 
 class Notice(Schema):
@@ -95,6 +102,10 @@ class BaseResult(Schema):
     seed: int
     images: list[Image] = []
     not_assessed: list[Stretch] = []
+    """These are in order: unusable pictures, gaps, and the missing end of a file that was cut."""
+    length_s: Seconds | None = None
+    """Assessed and unassessed time add up to this, which includes a file's missing end. Results of
+    early releases lack it, and list no gaps."""
 
 
 class HourScore(Schema):

@@ -23,6 +23,8 @@ class StreamQuery(Schema):
     """A resuming client names its first frame without a reply. `next_seq` won't be past it."""
     report_saved: bool = False
     """Ask for `saved` messages."""
+    report_gaps: bool = False
+    """Ask for `gap` messages."""
 
 
 class FrameTime(Schema):
@@ -34,6 +36,8 @@ class FrameTime(Schema):
 
 class End(Schema):
     type: Literal["end"] = "end"
+    time_s: Seconds | None = None
+    """The stream ends at this time. By default, its clock runs on while the client is silent."""
 
 
 class Ready(Schema):
@@ -99,6 +103,12 @@ class Saved(Schema):
     next_seq: int
 
 
+class Gap(Stretch):
+    """Marks time in which no frame came. It follows the reply to the frame that ended it."""
+
+    type: Literal["gap"] = "gap"
+
+
 class Summary(Schema):
     type: Literal["summary"] = "summary"
     frames: int
@@ -112,4 +122,4 @@ class Summary(Schema):
 
 FrameReply = PhaseReply | PolypReply | NotAssessed | Skipped | StreamError
 ClientMessage = Annotated[FrameTime | End, Field(discriminator="type")]
-ServerMessage = Annotated[Ready | FrameReply | Saved | Summary, Field(discriminator="type")]
+ServerMessage = Annotated[Ready | FrameReply | Saved | Gap | Summary, Field(discriminator="type")]

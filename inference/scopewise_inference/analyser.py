@@ -158,7 +158,8 @@ class Analyser(ABC):
             "model": self.model_for(options),
             "input": reader.source.input,
             "seed": options.seed,
-            "not_assessed": reader.unassessed.stretches,
+            "not_assessed": reader.not_assessed(),
+            "length_s": reader.length_s,
         }
 
 

@@ -9,13 +9,15 @@ from scopewise_inference.ood import OodCounter
 from scopewise_inference.runtime.profiling import step
 from scopewise_media.frame import Frame, Picture
 from scopewise_schemas.base import Side
-from scopewise_schemas.results import Input, Notice, Stretch
+from scopewise_schemas.results import CUT_SHORT, NO_FRAMES, Input, Notice, Stretch
 
 Progress = Callable[[float], None]
 """This is told the share of the work that is done. An exception from it cancels the work."""
 
 LONGEST_HOLD_S = 2.0
 """A frame stands for the time until the next one. A longer wait is a gap in the recording."""
+_SHORTEST_TAIL_S = 0.25
+"""A header's length may count sound that runs on this long after the last frame."""
 
 
 class FrameSource(Protocol):
@@ -53,7 +55,7 @@ def longest_hold_s(fps: float) -> float:
 
 
 class UnassessedTime:
-    """Joins neighbouring frames that were turned away for one reason into stretches."""
+    """Collects gaps and unusable frames in order, and joins neighbours that have one reason."""
 
     def __init__(self) -> None:
         self.stretches: list[Stretch] = []
@@ -63,6 +65,21 @@ class UnassessedTime:
         if last and last.reason == reason and last.end_s >= start_s:
             start_s = self.stretches.pop().start_s
         self.stretches.append(Stretch(start_s=start_s, end_s=end_s, reason=reason))
+
+    def begin(self, first_s: float, fps: float) -> None:
+        """Note the wait for the first frame, if it is a gap."""
+        if first_s > longest_hold_s(fps):
+            self.add(0, first_s, NO_FRAMES)
+
+    def hold(self, time_s: float, next_s: float, fps: float, fault: str | None) -> float:
+        """Note a frame and any gap after it, and return the time until which the frame stands."""
+        before_gap = round(next_s - time_s, 6) > longest_hold_s(fps)
+        end_s = round(time_s + 1 / fps, 9) if before_gap else next_s
+        if fault:
+            self.add(time_s, end_s, fault)
+        if before_gap:
+            self.add(end_s, next_s, NO_FRAMES)
+        return end_s
 
 
 class FrameReader:
@@ -81,6 +98,8 @@ class FrameReader:
             self._progress(min(frame.time_s / expected_s, 0.99) if expected_s else 0)
             if held:
                 yield self._note(held, frame.time_s)
+            else:
+                self.unassessed.begin(frame.time_s, self._fps)
             held = frame
         if held:
             yield self._note(held, self.end_s(held.time_s))
@@ -89,11 +108,26 @@ class FrameReader:
         """Return where the last frame ends. Stills have no duration, and count as a second each."""
         return last_s + 1 if self.source.is_stills else max(self.source.input.duration_s, last_s)
 
+    @property
+    def length_s(self) -> float:
+        """Return the length of a recording that has been read, with any end that is missing."""
+        read, stated_s = self.source.input, round(self.source.expected_duration_s or 0, 6)
+        if self.source.is_stills:
+            return read.frames_read
+        is_cut = read.partial and stated_s - read.duration_s > _SHORTEST_TAIL_S
+        return stated_s if is_cut else read.duration_s
+
+    def not_assessed(self) -> list[Stretch]:
+        """List all that was not assessed of a recording that has been read."""
+        read_s = self.source.input.duration_s
+        if self.source.is_stills or self.length_s == read_s:
+            return self.unassessed.stretches
+        tail = Stretch(start_s=read_s, end_s=self.length_s, reason=CUT_SHORT)
+        return [*self.unassessed.stretches, tail]
+
     def _note(self, frame: Frame, next_s: float) -> tuple[Frame, float]:
-        before_gap = next_s - frame.time_s > longest_hold_s(self._fps)
-        end_s = round(frame.time_s + 1 / self._fps, 9) if before_gap else next_s
+        end_s = self.unassessed.hold(frame.time_s, next_s, self._fps, frame.fault)
         if frame.fault:
-            self.unassessed.add(frame.time_s, end_s, frame.fault)
             self.faults[frame.fault] += 1
         else:
             self.usable_frames += 1

@@ -10,7 +10,7 @@ from scopewise_media.limits import MAX_DURATION_S
 from scopewise_schemas.errors import InputError, LimitError
 from scopewise_schemas.manifest import Manifest
 from scopewise_schemas.options import Options
-from scopewise_schemas.results import BaseResult, Model, Phase
+from scopewise_schemas.results import NO_FRAMES, BaseResult, Model, Phase, Stretch
 from scopewise_schemas.streams import LiveScore, PhaseReply, PolypReply
 
 LiveFinding = Phase | LiveScore
@@ -40,8 +40,11 @@ class Timeline(Protocol):
     def add(self, time_s: float, answer: Any) -> None:
         """Take a frame's finding, or the reason why it has none."""
 
-    def finish(self) -> dict[str, Any]:
-        """Return the fields that the stream's summary and its result share."""
+    def finish(self, end_s: float = 0) -> dict[str, Any]:
+        """Return the fields that the stream's summary and its result share.
+
+        The time from the last frame to `end_s` counts only if it is long enough to be a gap.
+        """
 
 
 @dataclass(frozen=True)
@@ -62,11 +65,18 @@ class LiveTask:
     timeline: Callable[[Model, float], Timeline]
     """This starts a timeline that keeps so many answers a second."""
 
-    def join(self, model: Model, fps: float, answers: Answers) -> dict[str, Any]:
+    def join(self, model: Model, fps: float, answers: Answers, end_s: float = 0) -> dict[str, Any]:
         timeline = self.timeline(model, fps)
         for time_s, answer in answers:
             timeline.add(time_s, answer)
-        return timeline.finish()
+        return timeline.finish(end_s)
+
+    def gap(self, model: Model, fps: float, last_s: float | None, time_s: float) -> Stretch | None:
+        """Return the gap that a timeline finds before a frame, given the time of the last one."""
+        answers = [(at_s, "unknown") for at_s in (last_s, time_s) if at_s is not None]
+        stretches: list[Stretch] = self.join(model, fps, answers)["not_assessed"]
+        gaps = (one for one in stretches if one.reason == NO_FRAMES)
+        return next((gap for gap in gaps if gap.start_s >= (last_s or 0)), None)
 
 
 @dataclass(frozen=True)

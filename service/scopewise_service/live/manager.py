@@ -102,11 +102,9 @@ class StreamManager:
             stream.restore(checkpoint)
         return stream
 
-    def end(self, stream: Stream) -> Summary:
+    def end(self, stream: Stream, end_s: float) -> Summary:
         with self._scratch.folder() as draft:
-            ended = store_as_exam(
-                stream.journal, stream.header, self._exams, draft, abandoned=False
-            )
+            ended = store_as_exam(stream.journal, stream.header, self._exams, draft, end_s)
         return Summary(frames=stream.next_seq, **ended)
 
     def end_abandoned(self) -> None:
@@ -121,7 +119,7 @@ class StreamManager:
     def _end_abandoned(self, journal: Journal) -> None:
         if (header := journal.header()) and journal.take_over():
             with self._scratch.folder() as draft:
-                store_as_exam(journal, header, self._exams, draft, abandoned=True)
+                store_as_exam(journal, header, self._exams, draft, end_s=None)
             logger.info("An abandoned stream is now an exam", extra={"exam": journal.ref.id})
         else:
             journal.erase()
@@ -138,10 +136,13 @@ def _check_unchanged(query: StreamQuery, header: StreamHeader) -> None:
 
 
 def store_as_exam(
-    journal: Journal, header: StreamHeader, store: ExamStore, draft: Path, *, abandoned: bool
+    journal: Journal, header: StreamHeader, store: ExamStore, draft: Path, end_s: float | None
 ) -> dict[str, Any]:
-    """Store an ended stream as an exam, and return the stretches for its summary."""
-    stretches = _write_result(journal, header, draft / RESULT_FILE, abandoned)
+    """Store an ended stream as an exam, and return the stretches for its summary.
+
+    An abandoned stream has no `end_s`, since nobody knows how long it went on.
+    """
+    stretches = _write_result(journal, header, draft / RESULT_FILE, end_s)
     record = ExamRecord(
         format=1,
         task=header.model.task,
@@ -156,7 +157,7 @@ def store_as_exam(
 
 
 def _write_result(
-    journal: Journal, header: StreamHeader, path: Path, abandoned: bool
+    journal: Journal, header: StreamHeader, path: Path, end_s: float | None
 ) -> dict[str, Any]:
     """Write the findings straight to the file, as hours of them take hundreds of megabytes."""
     task, ood_counter, answered, duration_s = live_task(header.model.task), OodCounter(), 0, 0.0
@@ -177,8 +178,9 @@ def _write_result(
 
     with path.open("w", encoding="utf-8") as file:
         file.write(f'{{"{task.listed_as}":[')
-        stretches = task.join(header.model, header.kept_fps, listing())
-        assessed = ood_counter.total > 0
+        stretches = task.join(header.model, header.kept_fps, listing(), end_s or 0)
+        duration_s = max([duration_s, *(one.end_s for one in stretches["not_assessed"][-1:])])
+        assessed, abandoned = ood_counter.total > 0, end_s is None
         rest = task.result(
             assessed=assessed,
             reason=None if assessed else nothing_usable(stretches["not_assessed"]),
@@ -189,6 +191,7 @@ def _write_result(
             ],
             model=header.model,
             input=Input(duration_s=duration_s, frames_read=answered, partial=abandoned),
+            length_s=duration_s,
             seed=header.options.seed,
             **stretches,
         )

@@ -76,6 +76,8 @@ class StreamCheckpoint(Schema):
     arrived_at: float
     """It is measured by `time.time`, which means the same on another machine."""
     tracker: TrackerState
+    timed_by_arrival: bool = False
+    """The stream's clock then runs on while no client is connected."""
 
 
 class JournalSegment(Schema):

@@ -8,11 +8,12 @@ from scopewise_inference.analyser import Analyser
 from scopewise_inference.runtime.profiling import step
 from scopewise_inference.tasks import live_task
 from scopewise_inference.tasks.base import LiveFinding, check_frame_time
-from scopewise_media.limits import MAX_LIVE_FRAME_BYTES
+from scopewise_media.limits import MAX_DURATION_S, MAX_LIVE_FRAME_BYTES
 from scopewise_media.stills import decode_picture
 from scopewise_schemas.errors import InputError, LimitError
 from scopewise_schemas.streams import (
     FrameReply,
+    Gap,
     NotAssessed,
     Ready,
     Skipped,
@@ -42,6 +43,10 @@ class Stream:
         self._kept_step = -1
         self._time_s = 0.0
         self._arrived_at: float | None = None
+        self._kept_s: float | None = None
+        self._silent_since = time.monotonic()
+        self.gap: Gap | None = None
+        """The latest frame ended this gap."""
 
     def ready_message(self) -> Ready:
         return Ready(
@@ -56,11 +61,30 @@ class Stream:
         self.next_seq, self._time_s = checkpoint.next_seq, checkpoint.time_s
         self._arrived_at = time.monotonic() - max(0, time.time() - checkpoint.arrived_at)
         self._kept_step = self.header.step_of(checkpoint.time_s)
+        self._kept_s = checkpoint.time_s
+        if checkpoint.timed_by_arrival:
+            self._silent_since = self._arrived_at
         self._tracker.restore(checkpoint.tracker)
+
+    def end_s(self, stated_s: float | None) -> float:
+        """Return when a stream ends that is told to end now.
+
+        Silence counts from the last reply, since a client may wait for a slow server's.
+        """
+        silent_s = time.monotonic() - self._silent_since
+        end_s = round(self._time_s + silent_s, 3) if stated_s is None else stated_s
+        return min(end_s, MAX_DURATION_S)
 
     def answer(self, frame: LiveFrame, *, behind: bool) -> FrameReply:
         """Return the next frame's one reply. State is saved before a reply that depends on it."""
-        seq = self.next_seq
+        reply = self._answer(frame, behind=behind)
+        # A frame that can't be read leaves the stream's time where it was.
+        if not isinstance(reply, StreamError):
+            self._silent_since = time.monotonic()
+        return reply
+
+    def _answer(self, frame: LiveFrame, *, behind: bool) -> FrameReply:
+        seq, self.gap = self.next_seq, None
         self.next_seq += 1
         try:
             time_s = self._time_of(frame, seq)
@@ -74,7 +98,9 @@ class Stream:
         self._time_s, self._arrived_at = time_s, frame.arrived_at
         if found and (advances or self.header.step_of(time_s) > self._kept_step):
             self.journal.append(found, self._checkpoint(frame))
-            self._kept_step = self.header.step_of(time_s)
+            gap = self._task.gap(self.model, self.header.kept_fps, self._kept_s, time_s)
+            self.gap = Gap(**dict(gap)) if gap else None
+            self._kept_step, self._kept_s = self.header.step_of(time_s), time_s
         if isinstance(found, LiveFinding):
             latency_ms = round(1000 * (time.monotonic() - frame.arrived_at), 1)
             return self._task.reply(seq=seq, latency_ms=latency_ms, **dict(found))
@@ -86,6 +112,7 @@ class Stream:
             time_s=self._time_s,
             arrived_at=time.time() - (time.monotonic() - frame.arrived_at),
             tracker=self._tracker.state(),
+            timed_by_arrival=frame.stated_time_s is None and not self.header.fps,
         )
 
     def _time_of(self, frame: LiveFrame, seq: int) -> float:

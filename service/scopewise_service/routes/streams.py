@@ -121,8 +121,9 @@ class Connection:
             stream = await self._in_thread(lambda: opener(ref, query))
             self._service.audit.record("resume" if query.stream_id else "stream", self._socket, ref)
             await self.send(stream.ready_message())
-            await self._answer_until_end(stream, query.report_saved)
-            summary: Summary = await self._in_thread(lambda: streams.end(stream))
+            end = await self._answer_until_end(stream, query)
+            end_s = stream.end_s(end.time_s)
+            summary: Summary = await self._in_thread(lambda: streams.end(stream, end_s))
         await self.send(summary)
         await self.close(1000)
 
@@ -136,15 +137,16 @@ class Connection:
         with anyio.move_on_after(self._service.settings.idle_s):
             await self._socket.close(code)
 
-    async def _answer_until_end(self, stream: Stream, report_saved: bool) -> None:
+    async def _answer_until_end(self, stream: Stream, query: StreamQuery) -> End:
         try:
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(self._read)
                 tasks.start_soon(self._watch, stream)
-                await self._answer(stream, report_saved)
+                end = await self._answer(stream, query)
                 tasks.cancel_scope.cancel()
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
+        return end
 
     async def _read(self) -> None:
         stated_time_s = None
@@ -170,7 +172,7 @@ class Connection:
             with suppress(OSError):  # Saving will tell, if storage stays away.
                 await self._in_thread(stream.journal.check_held)
 
-    async def _answer(self, stream: Stream, report_saved: bool) -> None:
+    async def _answer(self, stream: Stream, query: StreamQuery) -> End:
         settings = self._service.settings
         while True:
             with anyio.move_on_after(settings.idle_s) as waiting:
@@ -180,13 +182,16 @@ class Connection:
                     f"Nothing came for {settings.idle_s:g} s. Resume when there is more."
                 )
             if isinstance(message, End):
-                return
-            await self.send(
-                await self._reply(stream, message) if isinstance(message, LiveFrame) else message
-            )
+                return message
+            if not isinstance(message, LiveFrame):
+                await self.send(message)
+                continue
+            await self.send(await self._reply(stream, message))
+            if stream.gap and query.report_gaps:
+                await self.send(stream.gap)
             if stream.journal.seconds_since_snapshot >= settings.snapshot_every_s:
                 next_seq = await self._in_thread(stream.journal.snapshot)
-                if report_saved:
+                if query.report_saved:
                     await self.send(Saved(next_seq=next_seq))
 
     async def _reply(self, stream: Stream, frame: LiveFrame) -> FrameReply:

@@ -15,6 +15,7 @@ from scopewise_inference.reader import (
     FrameSource,
     UnassessedTime,
     end_of_step,
+    longest_hold_s,
     second_of,
 )
 from scopewise_inference.runtime import Floats
@@ -189,26 +190,31 @@ class PolypTimeline:
         self._held: tuple[float, FrameScore | str] | None = None
 
     def add(self, time_s: float, answer: FrameScore | str) -> None:
-        if self._held is None or self._slot(time_s) != self._slot(self._held[0]):
-            self._count_held(time_s)
-            self._held = time_s, answer
+        if self._held is None:
+            self._unassessed.begin(time_s, self._fps)
+        elif self._slot(time_s) == self._slot(self._held[0]):
+            return
+        self._count_held(time_s)
+        self._held = time_s, answer
 
-    def finish(self) -> dict[str, Any]:
+    def finish(self, end_s: float = 0) -> dict[str, Any]:
         if self._held:
-            self._count_held(end_of_step(self._held[0], self._fps))
+            last_s = self._held[0]
+            has_stalled = end_s - last_s > longest_hold_s(self._fps)
+            self._count_held(end_s if has_stalled else end_of_step(last_s, self._fps))
+        else:
+            self._unassessed.begin(end_s, self._fps)
         return {"episodes": self._finder.episodes, "not_assessed": self._unassessed.stretches}
 
     def _slot(self, time_s: float) -> tuple[int, int]:
         """Number a time's slot. A second starts a new one, as its first frame is always kept."""
         return second_of(time_s), second_of(time_s * self._fps)
 
-    def _count_held(self, end_s: float) -> None:
+    def _count_held(self, next_s: float) -> None:
         if self._held is None:
             return
         (start_s, answer), self._held = self._held, None
-        if end_s - start_s > LONGEST_HOLD_S:
-            end_s = round(start_s + 1 / self._fps, 9)
-        if isinstance(answer, str):
-            self._unassessed.add(start_s, end_s, answer)
-        else:
+        fault = answer if isinstance(answer, str) else None
+        end_s = self._unassessed.hold(start_s, next_s, self._fps, fault)
+        if not isinstance(answer, str):
             self._finder.add(Scored(start_s, end_s, answer.score, lesions=answer.lesions))

@@ -19,10 +19,10 @@ from scopewise_media.fov import CropState, FovCropper
 from scopewise_media.frame import Frame, Picture
 from scopewise_schemas.manifest import SurgeryConfig
 from scopewise_schemas.options import Options
-from scopewise_schemas.results import Phase, Result, Segment, SurgeryResult
+from scopewise_schemas.results import NO_FRAMES, Phase, Result, Segment, SurgeryResult
 
 BRIDGED_GAP_S = 5
-"""A segment runs on across this many seconds without a frame, but never across a bad frame."""
+"""An answer stands through this many seconds without a frame. More of them are a gap."""
 
 
 @dataclass(frozen=True)
@@ -101,10 +101,9 @@ class SurgeryAnalyser(Analyser):
             if isinstance(answer, Phase):
                 steps.append(answer)
                 reader.ood_counter.count(UNFAMILIAR_FRAME in answer.warnings)
-        segments = timeline.segments
-        if segments:
-            end_s = min(segments[-1].end_s, reader.end_s(steps[-1].time_s))
-            segments[-1] = segments[-1].model_copy(update={"end_s": end_s})
+        timeline.close(reader.end_s(timeline.last_s))
+        # An operation is accounted for in whole seconds, and bridges longer waits than the reader.
+        segments, reader.unassessed = timeline.segments, timeline.unassessed
         reason = None if steps else nothing_usable(reader.unassessed.stretches)
         common = self._common_fields(reader, options, *sequence_notices(reader), reason=reason)
         return Analysis(SurgeryResult(**common, steps=steps, segments=segments))
@@ -166,34 +165,53 @@ class PhaseTracker:
 
 
 class PhaseTimeline:
-    """Joins an operation's seconds into segments."""
+    """Puts each second of an operation into a segment, or into time that was not assessed."""
 
     def __init__(self) -> None:
         self.segments: list[Segment] = []
         self.unassessed = UnassessedTime()
-        self._second = -1
-        self._interrupted = False
+        self.last_s = 0.0
+        self._reached_s = 0.0
+        self._answer: Phase | str | None = None
 
     def add(self, time_s: float, answer: Phase | str) -> None:
         """Take a phase, or why there is none. Only the first answer of each second counts."""
-        if (second := second_of(time_s)) <= self._second:
+        if (second := second_of(time_s)) < self._reached_s:
             return
-        if isinstance(answer, str):
-            self.unassessed.add(second, second + 1, answer)
-        else:
-            self._extend(answer.phase, second)
-        self._second, self._interrupted = second, isinstance(answer, str)
+        self._wait_until(second)
+        self._answer, self.last_s = answer, time_s
+        self._cover(answer, second + 1)
 
-    def finish(self) -> dict[str, Any]:
+    def close(self, end_s: float) -> None:
+        """End at a recording's very end, which may lie within the last second."""
+        self._wait_until(end_s)
+        if self._reached_s > end_s:
+            spans: list[Any] = (
+                self.segments if isinstance(self._answer, Phase) else self.unassessed.stretches
+            )
+            spans[-1] = spans[-1].model_copy(update={"end_s": end_s})
+
+    def finish(self, end_s: float = 0) -> dict[str, Any]:
+        if end_s - self._reached_s > BRIDGED_GAP_S:
+            self._wait_until(end_s)
         return {"segments": self.segments, "not_assessed": self.unassessed.stretches}
 
-    def _extend(self, phase: str, second: int) -> None:
-        start_s: float = second
-        if self.segments and not self._interrupted:
-            last = self.segments[-1]
-            if last.phase == phase and second - last.end_s <= BRIDGED_GAP_S:
-                start_s = self.segments.pop().start_s
-        self.segments.append(Segment(phase=phase, start_s=start_s, end_s=second + 1))
+    def _wait_until(self, time_s: float) -> None:
+        """Account for time without frames. A short wait at the start goes to the first answer."""
+        if time_s - self._reached_s > BRIDGED_GAP_S:
+            self._cover(NO_FRAMES, time_s)
+        elif self._answer and time_s > self._reached_s:
+            self._cover(self._answer, time_s)
+
+    def _cover(self, answer: Phase | str, end_s: float) -> None:
+        start_s, self._reached_s = self._reached_s, end_s
+        if isinstance(answer, str):
+            self.unassessed.add(start_s, end_s, answer)
+            return
+        last = self.segments[-1] if self.segments else None
+        if last and (last.phase, last.end_s) == (answer.phase, start_s):
+            start_s = self.segments.pop().start_s
+        self.segments.append(Segment(phase=answer.phase, start_s=start_s, end_s=end_s))
 
 
 def _phase_lanes(result: SurgeryResult) -> list[Lane]:

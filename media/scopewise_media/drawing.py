@@ -85,7 +85,8 @@ def draw_timeline(
         return None
     lanes = [*lanes, Lane("Not assessed", _GREY, spans_of(result.not_assessed))]
     # Stills have no duration, and last a second each.
-    chart = _Chart(len(lanes), result.input.duration_s or result.input.frames_read)
+    length_s = result.length_s or result.input.duration_s or result.input.frames_read
+    chart = _Chart(len(lanes), length_s)
     for position, lane in enumerate(lanes):
         chart.draw_lane(position, lane)
     chart.draw_curve(title, colour, bands)

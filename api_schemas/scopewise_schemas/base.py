@@ -35,3 +35,15 @@ class Side(StrEnum):
 
     LEFT = "left"
     RIGHT = "right"
+
+
+def in_words(name: str) -> str:
+    """Write "CalotTriangleDissection" or "out_of_body" as words. Abbreviations keep capitals."""
+    text = name.replace("_", " ")
+    spaced = "".join(
+        f" {letter.lower()}"
+        if before.islower() and letter.isupper() and after.islower()
+        else letter
+        for before, letter, after in zip(f" {text}", text, f"{text[1:]} ", strict=False)
+    )
+    return spaced[:1].upper() + spaced[1:]

@@ -9,9 +9,17 @@ from pydantic import ValidationError
 class InputError(Exception):
     """Something the user gave can't be used. The message is one line that names the cause."""
 
+    code = "invalid_input"
+
+    def __init__(self, *args: object, code: str | None = None) -> None:
+        super().__init__(*args)
+        self.code = code or self.code
+
 
 class LimitError(InputError):
     """The input is past a stated limit."""
+
+    code = "past_limit"
 
 
 def explain(error: ValidationError) -> str:

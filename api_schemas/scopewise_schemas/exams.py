@@ -7,8 +7,8 @@ from pydantic import ConfigDict
 
 from scopewise_schemas.base import Schema, Seconds, Share, Task
 from scopewise_schemas.options import Options
-from scopewise_schemas.results import Model, Notice, Result
-from scopewise_schemas.reviews import Verdict
+from scopewise_schemas.results import Model, Notice, Result, Stretch
+from scopewise_schemas.reviews import ReviewSummary, Verdict
 
 
 class Status(StrEnum):
@@ -37,8 +37,30 @@ class Exam(Schema):
     """This says why it failed."""
     verdict: Verdict | None = None
     """This is the verdict of its latest review."""
+    assessed: bool | None = None
+    """This repeats the result's field once the exam is done, in a list too."""
     result: Result | None = None
     """It is present once the exam is done, but never in a list."""
+
+
+class ExamSummary(Schema):
+    """Gives the words and figures that the console and every report show of an exam."""
+
+    conclusion: str
+    table: list[list[str]]
+    """The first row is its head."""
+    footnote: str
+    warnings: list[Notice]
+    """These are the result's, in plain words."""
+    gaps: list[str]
+    """These say what was not assessed, with a line for each reason."""
+    not_assessed: list[Stretch]
+    """These are the result's, with the gaps that an early release left out."""
+    length_s: Seconds
+    reviews: list[ReviewSummary]
+    """The newest comes first, and is the one that counts."""
+    patient: str
+    """A review keeps this patient code unless it gives another."""
 
 
 class ExamPage(Schema):
@@ -88,3 +110,7 @@ class Problem(Schema):
     status: int
     detail: str
     """This names the cause."""
+    code: str = ""
+    """A program can tell causes apart by this."""
+    message: str = ""
+    """This gives the cause in plain words, for someone who has not written the request."""

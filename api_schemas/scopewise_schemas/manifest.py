@@ -70,6 +70,16 @@ class Provenance(Schema):
     """This names the cases of `scopewise calibrate`, if it was run."""
 
 
+class OrganProbe(Schema):
+    """Is a linear classifier whose logit is negative for a picture without the model's organ."""
+
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+    weights: bytes
+    """There is one for each standardised channel, in little-endian float16."""
+    bias: float
+
+
 class Familiarity(Schema):
     """Sums up the training pictures' features. No single picture is in it."""
 
@@ -80,12 +90,16 @@ class Familiarity(Schema):
     """Beyond this distance a picture is unfamiliar."""
     table: bytes
     """Its rows, in little-endian float16, are the mean, the spread and the main directions."""
+    organ_probe: OrganProbe | None = None
+    """Without it, no picture is refused for showing another organ."""
 
     @model_validator(mode="after")
     def _has_whole_rows(self) -> Self:
         rows, rest = divmod(len(self.table), 2 * self.channels)
         if rest or rows < 2:
             raise ValueError("its table does not fit its channels")
+        if self.organ_probe and len(self.organ_probe.weights) != 2 * self.channels:
+            raise ValueError("its organ probe does not fit its channels")
         return self
 
 

@@ -29,6 +29,9 @@ class Options(Schema):
     """For a colposcopy video, this gives the time of a stage's keyframe."""
     centre: tuple[Share, Share] | None = None
     """In colposcopy, this is the os as x and y, from the keyframe's top left corner."""
+    centre_time_s: Seconds | None = None
+    """`centre` was set on the picture of this time, or the still at this position, and is used only
+    if that is the keyframe that is judged. By default it is taken to be."""
     rotation_deg: Annotated[float, Field(ge=-360, le=360)] = 0
     """In colposcopy, 12 o'clock lies this far clockwise from the picture's top."""
     mirrored: bool = False
@@ -57,7 +60,9 @@ def parse_options(text: str | dict[str, Any] | None) -> Options:
             return Options.model_validate(text)
         return Options.model_validate_json(text or "{}")
     except ValidationError as error:
-        raise InputError(f"The options are not valid: {explain(error)}") from error
+        raise InputError(
+            f"The options are not valid: {explain(error)}", code="bad_options"
+        ) from error
 
 
 def check_stream_options(names: Iterable[str]) -> None:

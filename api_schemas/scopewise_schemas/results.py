@@ -206,6 +206,12 @@ class SurgeryResult(BaseResult):
     steps: list[Phase] = []
     segments: list[Segment] = []
 
+    @property
+    def phase_numbers(self) -> dict[str, int]:
+        """Number the model's phases in its own order, so that every exam has the same numbers."""
+        phases = self.steps[0].probabilities if self.steps else {}
+        return {phase: number for number, phase in enumerate(phases, 1)}
+
 
 class SideScore(Schema):
     side: Side

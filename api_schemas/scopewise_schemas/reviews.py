@@ -85,7 +85,8 @@ class _Opinion(_Strict):
     reviewer: _Name = ""
     """The name is kept as typed. The server doesn't check who it is."""
     patient: _Name = ""
-    """Exams that share this code stay on one side of a dataset's split."""
+    """Exams that share this code stay on one side of a dataset's split. An empty one keeps the code
+    that the exam has already, or that it took from the exam that it runs again."""
     note: Annotated[str, Field(max_length=2000)] = ""
 
 
@@ -106,6 +107,13 @@ class Review(_Opinion):
     findings: Findings | None
     """These are the reviewer's: the model's if it was accepted, and null if it was rejected."""
     created_at: datetime
+
+
+class ReviewSummary(Review):
+    statement: str
+    """This gives the verdict, the reviewer and the time in a sentence."""
+    description: str | None
+    """This gives the findings in words."""
 
 
 class ReviewList(Schema):

@@ -94,6 +94,9 @@ class StreamError(Schema):
     seq: int | None = None
     """This is the frame at fault, or null if the fault is not a frame's."""
     detail: str
+    code: str = "invalid_input"
+    message: str | None = None
+    """This gives the cause in plain words, if `detail` is written for programmers."""
 
 
 class Saved(Schema):

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from scopewise_inference.bundle import Bundle
-from scopewise_inference.ood import OodDetector
+from scopewise_inference.ood import FOREIGN_REASON, OodDetector, all_foreign
 from scopewise_inference.reader import FrameReader, FrameSource, Progress
 from scopewise_inference.runtime import Floats, Runtime
 from scopewise_media.frame import Picture, resize
@@ -102,7 +102,9 @@ class Analyser(ABC):
         """Refuse options that this model doesn't take, whatever the files or the stream."""
         foreign = options.model_dump(exclude_defaults=True).keys() - self.option_names
         if foreign:
-            raise InputError(f"The task {self.model.task} has no option {min(foreign)}.")
+            raise InputError(
+                f"The task {self.model.task} has no option {min(foreign)}.", code="bad_options"
+            )
 
     def model_for(self, options: Options) -> Model:
         """Describe the model as it answers under these options, which may move its threshold."""
@@ -115,6 +117,10 @@ class Analyser(ABC):
         self.check(recording, options)
         reader = FrameReader(recording, options.fps or self.manifest.fps, progress)
         analysis = self._analyse(reader, options)
+        if reader.ood_counter.is_foreign:
+            fields = self._common_fields(reader, options, reason=FOREIGN_REASON)
+            fields["not_assessed"] = all_foreign(reader.length_s)
+            analysis = Analysis(type(analysis.result)(**fields))
         if (timeline := self.draw_timeline(analysis.result)) is not None:
             image = Image(kind="timeline", url="timeline.png")
             result = analysis.result.model_copy(update={"images": [*analysis.result.images, image]})
@@ -135,7 +141,7 @@ class Analyser(ABC):
     def _encode_and_count(self, picture: Picture, reader: FrameReader) -> Floats:
         """Return the tokens of a picture that is judged, and count it if it is unfamiliar."""
         tokens = self.encode(picture)
-        reader.ood_counter.count(self.ood_detector.is_unfamiliar(tokens))
+        reader.ood_counter.note(self.ood_detector.warnings(tokens))
         return tokens
 
     @abstractmethod

@@ -54,7 +54,7 @@ class ModelRegistry:
         chosen = name or f"{task}-starter"
         bundle = self._bundles.get(chosen)
         if bundle is None or task not in (None, bundle.manifest.task):
-            raise InputError(self._why_not(task, name))
+            raise InputError(self._why_not(task, name), code="no_such_model")
         # Loading one bundle must not hold up the callers of those that are loaded.
         if chosen not in self._analysers:
             with self._lock:

@@ -14,10 +14,24 @@ from starlette.requests import ClientDisconnect, HTTPConnection
 
 from scopewise_schemas.errors import InputError, LimitError
 from scopewise_schemas.exams import Problem
+from scopewise_service.plain_words import PLAIN_WORDS
 
 logger = logging.getLogger(__name__)
 
 _MEDIA_TYPE = "application/problem+json"
+_CODES = {
+    401: "unauthorized",
+    403: "forbidden",
+    404: "no_such_route",
+    405: "no_such_route",
+    408: "upload_stalled",
+    413: "past_limit",
+    429: "queue_full",
+    500: "server_error",
+    503: "storage_unavailable",
+    507: "disk_full",
+}
+"""An error that has no code of its own gets that of its status."""
 
 Responses = dict[int | str, dict[str, Any]]
 
@@ -25,13 +39,19 @@ Responses = dict[int | str, dict[str, Any]]
 class NotFoundError(InputError):
     """The exam, or the part of it that was asked for, does not exist."""
 
+    code = "not_found"
+
 
 class ConflictError(InputError):
     """The exam is in no state for what was asked."""
 
+    code = "conflict"
+
 
 class BusyError(InputError):
     """The same request may succeed later, or on another server."""
+
+    code = "busy"
 
 
 def is_disk_full(error: OSError) -> bool:
@@ -81,7 +101,11 @@ async def _respond(request: HTTPConnection, error: Exception) -> Response:
 
 def problem_response(request: HTTPConnection, error: Exception) -> Response:
     status, detail = _diagnose(request, error)
-    problem = Problem(title=HTTPStatus(status).phrase, status=status, detail=detail)
+    code = error.code if isinstance(error, InputError) else _CODES.get(status, "bad_request")
+    message = PLAIN_WORDS.get(code, detail)
+    problem = Problem(
+        title=HTTPStatus(status).phrase, status=status, detail=detail, code=code, message=message
+    )
     headers = {"Retry-After": "1"} if status == 503 else {}
     if isinstance(error, HTTPException):
         headers.update(error.headers or {})

@@ -62,6 +62,22 @@ def test_hours_are_measured_about_a_given_centre(analyse, video):
     assert set(result.biopsy_hours) <= {2, 3, 4}
 
 
+def test_a_given_centre_holds_only_for_the_still_that_it_was_set_on(analyse, still):
+    files, stages = [still(Stage.ACETIC), still(Stage.IODINE)], [Stage.ACETIC, Stage.IODINE]
+
+    def run(**options):
+        return analyse("colposcopy", *files, stages=stages, **options).result
+
+    found = run()
+    on_acetic = run(centre=(0.02, 0.5), centre_time_s=0)
+
+    # Had the acetic still taken this centre as well, its sectors would have moved.
+    assert run(centre=found.centre).hours == found.hours
+    assert (on_acetic.centre, on_acetic.centre_source) == (found.centre, "found")
+    assert "centre_elsewhere" in {warning.code for warning in on_acetic.warnings}
+    assert run(centre=(0.02, 0.5), centre_time_s=1).centre == (0.02, 0.5)
+
+
 def test_the_counterfactual_redraws_the_lesions_and_the_dial_is_drawn(analyse, video):
     analysis = analyse("colposcopy", video)
     (observed,), (benign,) = (

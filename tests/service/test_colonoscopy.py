@@ -39,7 +39,7 @@ def test_the_sheet_is_flat_and_places_each_frames_highest_lesion(api, exam):
 
     box = ["box_left", "box_top", "box_right", "box_bottom"]
     marks = ["status", "model", "model_version", "warnings"]
-    assert list(rows[0]) == ["time_s", "score", "episode", "lesions", "track", *box, *marks]
+    assert list(rows[0])[:13] == ["time_s", "score", "episode", *marks, "lesions", "track", *box]
     assert [rows[0][column] for column in ("lesions", "track", *box)] == ["0", *[""] * 5]
     (lesion,) = exam.result.frames[-2].lesions
     assert [float(rows[-2][column]) for column in ("lesions", *box)] == [1, *lesion.box]

@@ -19,6 +19,8 @@ def assert_problem(response, status, cause):
     assert response.headers["content-type"] == "application/problem+json"
     assert problem["title"]
     assert cause in problem["detail"]
+    assert problem["code"]
+    assert problem["message"]
 
 
 def new_uploads(api, before):
@@ -126,3 +128,19 @@ def test_the_picture_route_gives_only_pictures(api, videos):
     exam = api.upload("colonoscopy", videos["colonoscopy"], wait=60).headers["location"]
     for name in ("result.json", "exam.json", "upload", "%2E%2E", "missing.png"):
         assert_problem(api.get(f"{exam}/images/{name}"), 404, "no picture")
+
+
+@pytest.mark.parametrize(
+    ("task", "options", "code"),
+    [
+        ("colposcopy", {"stages": ["acetic"]}, "needs_stills"),
+        ("surgery", {"steps": 0}, "bad_options"),
+        ("surgery", {"caecum_s": 1}, "bad_options"),
+    ],
+)
+def test_a_problem_has_a_code_and_plain_words(api, videos, task, options, code):
+    problem = api.upload(task, videos["colposcopy"], options=options).json()
+
+    assert problem["code"] == code
+    assert not set(problem["message"]) & set("`_{")
+    assert problem["message"] != problem["detail"]

@@ -1,6 +1,8 @@
+import io
 import json
 
 import pytest
+from PIL import Image
 
 from scopewise_service.app import MAX_JSON_BYTES
 from tests.service.harness import frame
@@ -84,3 +86,50 @@ def test_an_exam_from_before_reviews_opens_and_is_reviewed_and_judged_for_a_data
     assert api.get(f"/v1/exams/{exam['id']}").json() == exam
     assert api.post(f"/v1/exams/{exam['id']}/reviews", json={"verdict": "accepted"}).is_success
     assert left_out() == before + 1
+
+
+def rerun(api, exam):
+    return api.post(f"/v1/exams/{exam['id']}/reruns?wait=60", json={}).json()
+
+
+def review(api, exam, verdict="accepted", **fields):
+    return api.post(f"/v1/exams/{exam['id']}/reviews", json={"verdict": verdict, **fields}).json()
+
+
+def test_a_patient_code_outlasts_a_stale_tab_a_rerun_and_the_first_exam(api):
+    first = analysed(api)
+    before_any_review = rerun(api, first)
+    review(api, first, patient="P-1")
+
+    assert review(api, first, patient="")["patient"] == "P-1"
+    assert review(api, before_any_review)["patient"] == "P-1"
+    assert review(api, first, patient="P-2")["patient"] == "P-2"
+    later = rerun(api, first)
+    api.delete(f"/v1/exams/{first['id']}")
+    assert api.get(f"/v1/exams/{later['id']}/summary").json()["patient"] == "P-2"
+    assert review(api, later)["patient"] == "P-2"
+
+
+def test_rejecting_a_rerun_leaves_the_corrected_original_in_the_dataset(own_api, videos):
+    first = own_api.upload("surgery", videos["surgery"], wait=120, options={"samples": 2}).json()
+    review(own_api, first, **phases(("ClippingCutting", 0, 3)))
+    review(own_api, rerun(own_api, first), "rejected")
+
+    dataset = own_api.get("/v1/datasets/surgery?phantoms=true").json()
+
+    assert (dataset["exams"], dataset["left_out"]) == (1, {"rejected": 1})
+
+
+def test_the_list_tells_an_exam_that_was_not_assessed(api):
+    black = io.BytesIO()
+    Image.new("RGB", (320, 240)).save(black, "PNG")
+    analysed(api)
+    api.upload("surgery", black.getvalue(), wait=60)
+    for file in (frame(0), black.getvalue()):
+        with api.stream(fps=1) as live:
+            live.ask(file)
+            live.end()
+
+    listed = api.get("/v1/exams?limit=4").json()["exams"]
+
+    assert [exam["assessed"] for exam in listed] == [False, True, False, True]

@@ -91,12 +91,14 @@ def _sides_of_files(recording: FrameSource, options: Options) -> list[Side]:
             example = '["left", "right"]' if recording.file_count > 1 else '["left"]'
             raise InputError(
                 f"File {number} does not say which breast it shows. "
-                f'Give each file\'s side, in order, in the options: {{"sides": {example}}}.'
+                f'Give each file\'s side, in order, in the options: {{"sides": {example}}}.',
+                code="side_needed",
             )
         sides = [side for side in recording.stated_sides if side]
     if len(sides) != recording.file_count:
         raise InputError(
-            f"The option sides must name one side for each file: {recording.file_count} in all."
+            f"The option sides must name one side for each file: {recording.file_count} in all.",
+            code="side_needed",
         )
     if len(set(sides)) < len(sides):
         raise InputError(f"Both files are of the {sides[0]} breast. Send one picture of each.")

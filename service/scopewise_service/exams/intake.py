@@ -131,7 +131,8 @@ class ExamIntake:
             form = UploadForm.model_construct(
                 task=record.task, model=model, options=options, file=sorted(draft.iterdir())
             )
-            return self._store_exam(form, draft, earlier.owner, key, earlier.id)
+            patient = self._store.patient_code(earlier, record)
+            return self._store_exam(form, draft, earlier.owner, key, earlier.id, patient)
 
     def _store_exam(
         self,
@@ -140,6 +141,7 @@ class ExamIntake:
         owner: str,
         key: str | None,
         rerun_of: str | None = None,
+        patient: str = "",
     ) -> Ref:
         self._priority.yield_to_streams()
         task, options, files = form.task, form.options, form.file
@@ -161,6 +163,7 @@ class ExamIntake:
             facts=facts_of(recording, files),
             study=read_study(files),
             rerun_of=rerun_of,
+            patient=patient,
             idempotency_key=key,
             fingerprint=_fingerprint(asked, files) if key else None,
         )

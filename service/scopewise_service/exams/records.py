@@ -26,6 +26,7 @@ _STUDY = (
     "StudyInstanceUID",
     "StudyDate",
     "StudyTime",
+    "TimezoneOffsetFromUTC",
     "StudyID",
     "StudyDescription",
     "AccessionNumber",
@@ -126,6 +127,8 @@ class ExamRecord(Schema):
     study: Study | None = None
     """It is present if the files were DICOM."""
     rerun_of: str | None = None
+    patient: str = ""
+    """A rerun keeps the patient code of the earlier exam's reviews, as that exam may be erased."""
     outcome: ExamOutcome | None = None
     """Only a stream has it here, since it has ended before it is an exam."""
     idempotency_key: str | None = None

@@ -51,6 +51,7 @@ RESULT_FILE = "result.json"
 EXAMS_PATH = "/v1/exams"
 NO_EXAM = "There is no exam with that id."
 
+_RESULT_HEAD_BYTES = 256
 _ARRIVAL_S, _SLOWEST_BYTES_A_SECOND = 600, 10**6
 """An exam that takes longer than these allow to store is taken for a dead server's."""
 
@@ -138,6 +139,13 @@ class ExamStore:
         except FileNotFoundError:
             raise NotFoundError(NO_EXAM) from None
 
+    def is_assessed(self, ref: Ref, outcome: ExamOutcome) -> bool:
+        """Tell from the result's start, where the field stands unless findings come first."""
+        with suppress(FileNotFoundError):
+            key = key_of(ref, f"answers/{outcome.answer}/{RESULT_FILE}")
+            return b'"assessed":false' not in self._files.read_part(key, 0, _RESULT_HEAD_BYTES)
+        return False
+
     def parsed_result(self, ref: Ref, record: ExamRecord) -> Result:
         outcome = self.outcome(ref, record)
         if not (outcome and outcome.answer):
@@ -207,6 +215,19 @@ class ExamStore:
 
     def latest_review(self, ref: Ref) -> ReviewRecord | None:
         return next(self.reviews(ref), None)
+
+    def patient_code(self, ref: Ref, record: ExamRecord) -> str:
+        """Return the latest code among the exam's reviews, or else those of the exam it reruns."""
+        kept = ""
+        with suppress(NotFoundError):  # An earlier exam may have been erased.
+            while True:
+                if code := next((one.patient for one in self.reviews(ref) if one.patient), ""):
+                    return code
+                kept = kept or record.patient
+                if not record.rerun_of:
+                    break
+                record = self.record(ref := Ref(record.rerun_of, ref.owner))
+        return kept
 
     # Working
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from scopewise_inference.analyser import nothing_usable
-from scopewise_inference.ood import UNFAMILIAR_FRAME, OodCounter
+from scopewise_inference.ood import FOREIGN_REASON, OodCounter, all_foreign
 from scopewise_inference.tasks import live_task
 from scopewise_inference.tasks.base import Answers
 from scopewise_schemas.errors import InputError
@@ -91,10 +91,15 @@ class StreamManager:
 
     def resume(self, ref: Ref, query: StreamQuery) -> Stream:
         if self._exams.exists(ref):
-            raise InputError(f"The stream has ended. Its answers are at /v1/exams/{ref.id}.")
+            raise InputError(
+                f"The stream has ended. Its answers are at /v1/exams/{ref.id}.", code="stream_ended"
+            )
         journal = self._journal(ref)
         if not (header := journal.header()):
-            raise InputError("Unknown stream_id. Connect without one to start a new stream.")
+            raise InputError(
+                "Unknown stream_id. Connect without one to start a new stream.",
+                code="no_such_stream",
+            )
         _check_unchanged(query, header)
         analyser = self._models.version(header.model)
         stream = Stream(analyser, header, journal)
@@ -173,17 +178,22 @@ def _write_result(
                     ("," if ood_counter.total else "")
                     + answer.model_dump_json(exclude=task.listed_without)
                 )
-                ood_counter.count(UNFAMILIAR_FRAME in answer.warnings)
+                ood_counter.note(answer.warnings)
                 yield answer.time_s, answer
 
     with path.open("w", encoding="utf-8") as file:
-        file.write(f'{{"{task.listed_as}":[')
+        file.write(opening := f'{{"{task.listed_as}":[')
         stretches = task.join(header.model, header.kept_fps, listing(), end_s or 0)
         duration_s = max([duration_s, *(one.end_s for one in stretches["not_assessed"][-1:])])
-        assessed, abandoned = ood_counter.total > 0, end_s is None
+        reason = None if ood_counter.total else nothing_usable(stretches["not_assessed"])
+        if ood_counter.is_foreign:
+            file.seek(len(opening))
+            file.truncate()
+            reason, stretches = FOREIGN_REASON, {"not_assessed": all_foreign(duration_s)}
+        abandoned = end_s is None
         rest = task.result(
-            assessed=assessed,
-            reason=None if assessed else nothing_usable(stretches["not_assessed"]),
+            assessed=reason is None,
+            reason=reason,
             warnings=[
                 *ood_counter.notices(),
                 *([_ABANDONED] if abandoned else []),

@@ -91,10 +91,12 @@ class Stream:
             advances = self._tracker.advances(time_s)
             found = self._assess(frame, seq, time_s) if advances or not behind else None
         except InputError as error:
-            return StreamError(seq=seq, detail=str(error))
+            return StreamError(seq=seq, detail=str(error), code=error.code)
         except Exception:
             logger.exception("A live frame failed")
-            return StreamError(seq=seq, detail="The server failed on this frame. See its log.")
+            return StreamError(
+                seq=seq, detail="The server failed on this frame. See its log.", code="server_error"
+            )
         self._time_s, self._arrived_at = time_s, frame.arrived_at
         if found and (advances or self.header.step_of(time_s) > self._kept_step):
             self.journal.append(found, self._checkpoint(frame))

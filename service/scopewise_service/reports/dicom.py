@@ -1,6 +1,8 @@
 """Writes a DICOM Comprehensive SR that follows TID 1500, Measurement Report."""
 
 import io
+import re
+from datetime import UTC, datetime, tzinfo
 from importlib.metadata import version
 from uuid import UUID
 
@@ -12,9 +14,18 @@ from pydicom.datadict import dictionary_VR
 from pydicom.sr.codedict import codes as standard
 from pydicom.sr.coding import Code
 
+from scopewise_schemas.reviews import ReviewSummary, Verdict
 from scopewise_service.exams.records import Attributes
-from scopewise_service.reports import DISCLAIMER, ExamReport
-from scopewise_service.tasks.base import ANALYSES, CONCLUSION, CodedFinding, Concept
+from scopewise_service.reports import ExamReport
+from scopewise_service.tasks.base import (
+    ANALYSES,
+    CONCLUSION,
+    CORRECTION,
+    REVIEWER,
+    VERDICT,
+    CodedFinding,
+    Concept,
+)
 
 _DESIGNATORS = {"local": "99SCOPEWISE", "SCT": "SCT"}
 _UNITS = {"1": standard.UCUM.NoUnits, "s": standard.UCUM.Second}
@@ -33,15 +44,16 @@ def render_dicom(report: ExamReport) -> bytes:
     study_uid = known.get("StudyInstanceUID") or _uid(report.id_of("study"))
     sources = [_dataset(source) for source in report.study.instances] if report.study else []
     content = _content(report, sources)
-    day, time = report.created_at.strftime("%Y%m%d %H%M%S").split()
+    zone = _zone(known.get("TimezoneOffsetFromUTC", ""))
+    day, time, offset = report.issued_at.astimezone(zone).strftime("%Y%m%d %H%M%S %z").split()
     document = sr.ComprehensiveSR(
         evidence=[_blank_source(study_uid), *sources],
         content=content,
         series_instance_uid=_uid(report.id_of("series")),
         series_number=_SERIES_NUMBER,
-        series_description=f"{report.title}, preliminary and machine-made",
-        sop_instance_uid=_uid(report.id_of("document")),
-        instance_number=1,
+        series_description=f"{report.title}, {report.standing.lower()}",
+        sop_instance_uid=_uid(report.id_of("document", report.version)),
+        instance_number=report.version,
         content_date=day,
         content_time=time,
         manufacturer="scopewise",
@@ -55,7 +67,11 @@ def render_dicom(report: ExamReport) -> bytes:
         is_verified=False,
     )
     if "StudyInstanceUID" not in known:
-        known = {"StudyDate": day, "StudyTime": time, "TimezoneOffsetFromUTC": "+0000"} | known
+        received = report.created_at.astimezone(zone)
+        known = {"StudyDate": f"{received:%Y%m%d}", "StudyTime": f"{received:%H%M%S}"} | known
+    known = known | {"TimezoneOffsetFromUTC": offset}
+    if report.review:
+        _mark_reviewed(document, report, report.review)
     # One UID must mean one content, so nothing may depend on when it was asked for.
     document.update(_dataset(known | {"InstanceCreationDate": day, "InstanceCreationTime": time}))
     for equipment in document.ContributingEquipmentSequence:
@@ -67,6 +83,41 @@ def render_dicom(report: ExamReport) -> bytes:
     file = io.BytesIO()
     document.save_as(file, enforce_file_format=True)
     return file.getvalue()
+
+
+def _zone(offset: str) -> tzinfo:
+    """Return the study's time zone, or else UTC. One offset holds for all of a document's dates."""
+    try:
+        return datetime.strptime(offset.strip(), "%z").tzinfo or UTC
+    except ValueError:
+        return UTC
+
+
+def _mark_reviewed(document: Dataset, report: ExamReport, review: ReviewSummary) -> None:
+    """Set the flags by the verdict, and name the version that this one replaces."""
+    study, series, earlier = Dataset(), Dataset(), Dataset()
+    earlier.ReferencedSOPClassUID = document.SOPClassUID
+    earlier.ReferencedSOPInstanceUID = _uid(report.id_of("document", report.version - 1))
+    series.SeriesInstanceUID, series.ReferencedSOPSequence = document.SeriesInstanceUID, [earlier]
+    study.StudyInstanceUID, study.ReferencedSeriesSequence = document.StudyInstanceUID, [series]
+    document.PredecessorDocumentsSequence = [study]
+    document.CompletionFlagDescription = report.standing
+    if review.verdict is Verdict.REJECTED:
+        # No flag withdraws a document, so it gets the lowest standing that there is.
+        document.CompletionFlag = "PARTIAL"
+        return
+    # These signs would part a name, which has at most 64 bytes.
+    name = re.sub(r"[\\^=]", " ", review.reviewer).encode()[:63].decode(errors="ignore").strip()
+    observer = _dataset(
+        {
+            "VerifyingObserverName": f"{name or 'Unnamed reviewer'}^",
+            "VerifyingOrganization": "Not stated",
+            "VerificationDateTime": f"{review.created_at:%Y%m%d%H%M%S%z}",
+        }
+    )
+    observer.VerifyingObserverIdentificationCodeSequence = []
+    document.VerifyingObserverSequence = [observer]
+    document.VerificationFlag, document.PreliminaryFlag = "VERIFIED", "FINAL"
 
 
 def _blank_source(study_uid: str) -> Dataset:
@@ -117,13 +168,22 @@ def _content(report: ExamReport, sources: list[Dataset]) -> sr.ContentItem:
     if groups := [_group(report, finding) for finding in report.summary.findings]:
         items.append(_container(standard.DCM.ImagingMeasurements, [*_algorithm(report), *groups]))
     comments = [
-        DISCLAIMER,
-        *(f"Warning: {warning.message}" for warning in result.warnings),
+        *report.review_lines,
+        report.disclaimer,
+        *(f"Not assessed: {gap}" for gap in report.summary.gaps),
+        *(f"Warning: {warning.message}" for warning in report.summary.warnings),
         f"Trained on: {model.trained_on}",
         f"Intended use: {model.intended_use}",
         f"Exam: {report.exam_id}",
     ]
+    review = report.review
+    said = {VERDICT: review.verdict.value, REVIEWER: review.reviewer} if review else {}
     texts = [
+        *(
+            _text(_code(name), text)
+            for name, text in [*said.items(), (CORRECTION, report.correction)]
+            if text
+        ),
         _text(_code(CONCLUSION), report.summary.conclusion),
         *(_text(standard.DCM.Comment, comment) for comment in comments),
     ]

@@ -4,12 +4,16 @@ import json
 from typing import Any
 from uuid import UUID
 
-from scopewise_service.reports import DISCLAIMER, ExamReport
+from scopewise_schemas.reviews import ReviewSummary, Verdict
+from scopewise_service.reports import ExamReport
 from scopewise_service.tasks.base import (
     ANALYSES,
     CONCLUSION,
+    CORRECTION,
     LATERALITY,
     LOCAL_SCHEME,
+    REVIEWER,
+    VERDICT,
     CodedFinding,
     Concept,
 )
@@ -23,23 +27,30 @@ _MACHINE_MADE = {
     "code": "AIAST",
     "display": "Artificial Intelligence asserted",
 }
+_REPORT_STATUS = {
+    Verdict.ACCEPTED: "final",
+    Verdict.CORRECTED: "corrected",
+    Verdict.REJECTED: "entered-in-error",
+}
+_ANSWER_STATUS = _REPORT_STATUS | {Verdict.CORRECTED: "preliminary"}
+"""A correction stands beside the model's own findings, which nobody has then confirmed."""
 
 
 def render_fhir(report: ExamReport) -> bytes:
     conclusion = CodedFinding("Conclusion", {CONCLUSION: report.summary.conclusion})
     observations = {
-        report.id_of(finding.label): _observation(report, finding)
+        finding.label: _observation(report, finding)
         for finding in (conclusion, *report.summary.findings)
     }
-    resources = {
-        report.id_of("report"): _diagnostic_report(report, list(observations)),
-        **observations,
-        report.model_id: _device(report),
-    }
+    if report.review:
+        observations["Review"] = _review(report, report.review)
+    links = [report.id_of(part, report.version) for part in observations]
+    resources = {"report": _diagnostic_report(report, links), **observations}
+    entries = [_versioned_entry(report, part, resource) for part, resource in resources.items()]
     bundle = {
         "resourceType": "Bundle",
         "type": "transaction",
-        "entry": [_entry(uuid, resource) for uuid, resource in resources.items()],
+        "entry": [*entries, _entry(report.model_id, _device(report))],
     }
     return json.dumps(bundle, ensure_ascii=False, indent=1).encode()
 
@@ -57,19 +68,34 @@ def _entry(uuid: UUID, resource: Json) -> Json:
     }
 
 
+def _versioned_entry(report: ExamReport, part: str, resource: Json) -> Json:
+    """Make a reviewed resource a conditional update, which replaces any earlier version."""
+    first, entry = report.id_of(part), _entry(report.id_of(part, report.version), resource)
+    if report.review:
+        entry["resource"]["identifier"].append({"system": _URI, "value": first.urn})
+        entry["resource"]["meta"] = resource.get("meta", {}) | {"versionId": str(report.version)}
+        address = f"{resource['resourceType']}?identifier={_URI}|{first.urn}"
+        entry["request"] = {"method": "PUT", "url": address}
+    return entry
+
+
 def _diagnostic_report(report: ExamReport, observations: list[UUID]) -> Json:
     result = report.result
     lines = [
+        *report.review_lines,
         report.summary.conclusion,
         *(f"Not assessed: {gap}" for gap in report.summary.gaps),
-        *(f"Warning: {warning.message}" for warning in result.warnings),
+        *(f"Warning: {warning.message}" for warning in report.summary.warnings),
         f"Model: {result.model.name} {result.model.version}. Exam: {report.exam_id}.",
-        DISCLAIMER,
+        report.disclaimer,
     ]
     resource = _event("DiagnosticReport", report, ANALYSES[result.task]) | {
         "result": [{"reference": uuid.urn} for uuid in observations],
         "conclusion": "\n".join(lines),
     }
+    if review := report.review:
+        resource["status"] = _REPORT_STATUS[review.verdict]
+        resource["resultsInterpreter"] = [{"display": review.reviewer or "An unnamed reviewer"}]
     if report.study and (uid := report.study.attributes.get("StudyInstanceUID")):
         identifier = {"system": "urn:dicom:uid", "value": f"urn:oid:{uid}"}
         resource["imagingStudy"] = [{"type": "ImagingStudy", "identifier": identifier}]
@@ -89,9 +115,21 @@ def _observation(report: ExamReport, finding: CodedFinding) -> Json:
     if components:
         resource["component"] = components
     # An Observation may be shown without its report.
-    if report.result.warnings:
-        resource["note"] = [{"text": warning.message} for warning in report.result.warnings]
+    notes = [warning.message for warning in report.summary.warnings]
+    if notes := notes + ([report.review.statement] if report.review else []):
+        resource["note"] = [{"text": note} for note in notes]
     return resource
+
+
+def _review(report: ExamReport, review: ReviewSummary) -> Json:
+    resource = _event("Observation", report, VERDICT) | _value(VERDICT, review.verdict)
+    del resource["meta"]  # A person says this, and no machine.
+    details = {REVIEWER: review.reviewer, CORRECTION: report.correction}
+    if components := [
+        {"code": _coded(name), **_value(name, text)} for name, text in details.items() if text
+    ]:
+        resource["component"] = components
+    return resource | {"status": "final", "note": [{"text": review.statement}]}
 
 
 def _device(report: ExamReport) -> Json:
@@ -116,9 +154,9 @@ def _event(kind: str, report: ExamReport, concept: Concept) -> Json:
     return {
         "resourceType": kind,
         "meta": {"security": [_MACHINE_MADE]},
-        "status": "preliminary",
+        "status": _ANSWER_STATUS[report.review.verdict] if report.review else "preliminary",
         "code": _coded(concept),
-        "issued": report.created_at.isoformat(timespec="seconds"),
+        "issued": report.issued_at.isoformat(timespec="seconds"),
     } | ({"subject": {"reference": f"Patient/{report.patient}"}} if report.patient else {})
 
 

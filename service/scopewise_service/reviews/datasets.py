@@ -48,31 +48,51 @@ class DatasetSelection:
 
 
 def select(store: ExamStore, owner: str, task: Task, *, phantoms: bool) -> DatasetSelection:
-    """Choose a task's reviewed exams. Of one recording's exams, the latest review counts."""
+    """Choose a task's reviewed exams. Of one recording's exams, the latest labels count."""
     _sheet_of(task)  # A task without one is refused even before it has reviews.
-    reviewed = [
-        (ref, record, review)
-        for ref, record in store.records(owner)
-        if record.task is task and (review := store.latest_review(ref))
-    ]
-    # The newest exam comes first, so each code is left with its oldest.
-    patients = {_patient_code(review): ref.id for ref, _, review in reviewed if review.patient}
+    reviewed = sorted(_reviewed(store, owner, task), key=lambda one: one.review.created_at)
+    # A code holds for every exam of the same files, and names a patient by their oldest exam.
+    codes = {one.fingerprint: one.code for one in reviewed if one.code}
+    newest_first = sorted(reviewed, key=lambda one: one.ref, reverse=True)
+    patients = {
+        codes[one.fingerprint]: one.ref.id for one in newest_first if one.fingerprint in codes
+    }
     exams, left_out, seen = [], Counter[str](), set[str]()
-    for ref, record, review in sorted(reviewed, key=lambda one: one[2].created_at, reverse=True):
-        with suppress(NotFoundError):  # It was erased meanwhile.
-            facts = store.upload_facts(ref, record)
-            fingerprint = facts.fingerprint if facts else ref.id
-            if fingerprint in seen:
-                left_out["a later review of the same recording counts"] += 1
-            elif reason := _why_left_out(store, ref, record, review, facts, phantoms):
-                left_out[reason] += 1
-            else:
-                assert review.findings
-                assert facts
-                patient = f"patient-{patients.get(_patient_code(review), ref.id)}"
-                exams.append(ReviewedExam(ref, record, review.findings, facts.is_stills, patient))
-            seen.add(fingerprint)
+    for one in reversed(reviewed):
+        ref, record, review, facts = one.ref, one.record, one.review, one.facts
+        if one.fingerprint in seen:
+            left_out["a later review of the same recording counts"] += 1
+        elif reason := _why_left_out(store, ref, record, review, facts, phantoms):
+            left_out[reason] += 1
+        else:
+            assert review.findings
+            assert facts
+            patient = f"patient-{patients.get(codes.get(one.fingerprint, ''), ref.id)}"
+            exams.append(ReviewedExam(ref, record, review.findings, facts.is_stills, patient))
+        # A rejection is of one answer, so it leaves the labels of another exam as they are.
+        if review.findings and (phantoms or not review.by_phantom_model):
+            seen.add(one.fingerprint)
     return DatasetSelection(task, sorted(exams, key=lambda exam: exam.ref), left_out)
+
+
+class _Candidate(NamedTuple):
+    ref: Ref
+    record: ExamRecord
+    review: ReviewRecord
+    facts: UploadFacts | None
+    code: str
+
+    @property
+    def fingerprint(self) -> str:
+        return self.facts.fingerprint if self.facts else self.ref.id
+
+
+def _reviewed(store: ExamStore, owner: str, task: Task) -> Iterator[_Candidate]:
+    for ref, record in store.records(owner):
+        if record.task is task and (review := store.latest_review(ref)):
+            with suppress(NotFoundError):  # It was erased meanwhile.
+                code = unicodedata.normalize("NFKC", store.patient_code(ref, record)).casefold()
+                yield _Candidate(ref, record, review, store.upload_facts(ref, record), code)
 
 
 def _sheet_of(task: Task) -> LabelSheet:
@@ -100,10 +120,6 @@ def _why_left_out(
     if not (facts.is_stills or facts.states_duration):
         return "a video that doesn't state its length"
     return _sheet_of(record.task).why_unfit(review.findings, facts.is_stills)
-
-
-def _patient_code(review: ReviewRecord) -> str:
-    return unicodedata.normalize("NFKC", review.patient).casefold()
 
 
 class _ZipBuffer(io.RawIOBase):

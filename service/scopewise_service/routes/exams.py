@@ -11,7 +11,7 @@ from fastapi import APIRouter, Header, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
 from scopewise_schemas.errors import InputError
-from scopewise_schemas.exams import Exam, ExamPage, Previews, Rerun, Status
+from scopewise_schemas.exams import Exam, ExamPage, ExamSummary, Previews, Rerun, Status
 from scopewise_schemas.reports import ReportFormat
 from scopewise_schemas.results import Notice
 from scopewise_service.auth import DOCUMENTED_KEY, Owner
@@ -224,8 +224,25 @@ def _exam(ref: Ref, record: ExamRecord, store: ExamStore) -> tuple[Exam, ExamOut
     if outcome.answer:
         review = store.latest_review(ref)
         verdict = review.verdict if review else None
-        return exam(status=Status.DONE, progress=1, verdict=verdict), outcome
+        assessed = store.is_assessed(ref, outcome)
+        return exam(status=Status.DONE, progress=1, verdict=verdict, assessed=assessed), outcome
     return exam(status=Status.FAILED, progress=0, error=outcome.error), outcome
+
+
+@router.get(
+    "/{exam_id}/summary",
+    responses=_NOT_FOUND | documented({409: "The exam has failed or has not ended."}),
+)
+async def read_summary(
+    exam_id: str, request: Request, service: CurrentService, owner: Owner
+) -> ExamSummary:
+    """Return the result and its reviews in the words and figures that every report has."""
+    ref, store = Ref(exam_id, owner), service.store
+    record, result = await run_in_threadpool(_answered, ref, store)
+    reviews = await run_in_threadpool(lambda: list(store.reviews(ref)))
+    patient = await run_in_threadpool(store.patient_code, ref, record)
+    service.audit.record("read", request, ref)
+    return await service.reports.summarise(result, reviews, patient)
 
 
 @router.get(
@@ -250,7 +267,7 @@ async def read_report(
         str | None, Query(pattern=_FHIR_ID, description="For `fhir`: the id of its Patient.")
     ] = None,
 ) -> Response:
-    """Return the model's answer as a page, CSV, a FHIR R4 bundle, a DICOM SR or an MP4 video."""
+    """Return the answer and its latest review as a page, CSV, FHIR R4, a DICOM SR or a video."""
     if patient and form is not ReportFormat.FHIR:
         raise InputError("Only the format `fhir` takes a `patient`.")
     ref, is_page = Ref(exam_id, owner), form is ReportFormat.HTML
@@ -277,6 +294,7 @@ async def read_report(
         study=record.study,
         pictures=pictures,
         patient=patient,
+        reviews=await run_in_threadpool(lambda: list(service.store.reviews(ref))),
     )
     service.audit.record("read_report", request, ref)
     return Response(content, media_type=form.media_type, headers=headers)

@@ -35,11 +35,13 @@ def create_review(
 ) -> Review:
     """Accept, correct or reject a result. The model's answer and earlier reviews are kept."""
     ref = Ref(exam_id, owner)
-    result = service.store.parsed_result(ref, service.store.record(ref))
+    exam = service.store.record(ref)
+    result = service.store.parsed_result(ref, exam)
     if not result.assessed:
         raise ConflictError("The exam was not assessed, so there are no findings to review.")
+    patient = review.patient or service.store.patient_code(ref, exam)
     record = ReviewRecord(
-        **dict(review) | {"findings": findings_of(review, result)},
+        **dict(review) | {"findings": findings_of(review, result), "patient": patient},
         format=1,
         created_at=datetime.now(UTC),
         by_phantom_model=any(notice.code == "phantom_model" for notice in result.warnings),

@@ -30,6 +30,7 @@ from scopewise_service.errors import BusyError, explain_storage_error
 from scopewise_service.ids import Ref, new_id
 from scopewise_service.lifecycle import CurrentService, Service
 from scopewise_service.live.stream import LiveFrame, Stream
+from scopewise_service.plain_words import PLAIN_WORDS
 
 logger = logging.getLogger(__name__)
 router = APIRouter()
@@ -54,16 +55,19 @@ async def stream_frames(socket: WebSocket, service: CurrentService, owner: Owner
         try:
             await connection.serve(owner, _parse_query(socket))
             return
-        except BusyError as error:
-            detail, code = str(error), status.WS_1013_TRY_AGAIN_LATER
         except InputError as error:
-            detail, code = str(error), status.WS_1008_POLICY_VIOLATION
+            refusal = StreamError(
+                detail=str(error), code=error.code, message=PLAIN_WORDS.get(error.code)
+            )
+            is_passing = isinstance(error, BusyError)
         except OSError as error:
             logger.exception("A stream can't be saved")
-            detail, code = explain_storage_error(error), status.WS_1013_TRY_AGAIN_LATER
+            refusal = StreamError(detail=explain_storage_error(error), code="storage_unavailable")
+            is_passing = True
+        code = status.WS_1013_TRY_AGAIN_LATER if is_passing else status.WS_1008_POLICY_VIOLATION
         service.metrics.streams_closed.labels(code).inc()
         if socket.application_state is WebSocketState.CONNECTED:
-            await connection.send(StreamError(detail=detail))
+            await connection.send(refusal)
             await connection.close(code)
 
 
@@ -71,7 +75,7 @@ def _parse_query(socket: WebSocket) -> StreamQuery:
     try:
         return StreamQuery.model_validate(dict(socket.query_params))
     except ValidationError as error:
-        raise InputError(f"The query is not valid: {explain(error)}") from None
+        raise InputError(f"The query is not valid: {explain(error)}", code="bad_request") from None
 
 
 class ReceiveQueue:

@@ -58,11 +58,14 @@ async def video_response(
 def _check_recording(ref: Ref, record: ExamRecord, store: ExamStore) -> None:
     annotator_of(record.task)
     if record.upload is None:
-        raise ConflictError("A live stream's frames are not stored, so it has no `mp4` report.")
+        raise ConflictError(
+            "A live stream's frames are not stored, so it has no `mp4` report.",
+            code="no_video_report",
+        )
     if record.facts and record.facts.is_stills:
-        raise InputError(NEEDS_VIDEO)
+        raise InputError(NEEDS_VIDEO, code="no_video_report")
     if not store.has_upload(ref, record):
-        raise ConflictError(_EXPIRED)
+        raise ConflictError(_EXPIRED, code="recording_erased")
 
 
 async def _encode(ref: Ref, record: ExamRecord, result: bytes, service: Service) -> BinaryIO:
@@ -71,7 +74,7 @@ async def _encode(ref: Ref, record: ExamRecord, result: bytes, service: Service)
         await run_in_threadpool(service.scratch.require_room, 0)
         with service.scratch.folder() as folder:
             if not await run_in_threadpool(service.store.link_upload, ref, record, folder):
-                raise ConflictError(_EXPIRED)
+                raise ConflictError(_EXPIRED, code="recording_erased")
             files, target = sorted(folder.iterdir()), folder / "report.mp4"
             await service.reports.write_video(result, files, target)
             return target.open("rb")

@@ -1,49 +1,75 @@
 """Holds each task's summary and review labels. The module named after a task defines its `TASK`."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from scopewise_schemas.results import Result, Stretch
+from scopewise_schemas.base import in_words
+from scopewise_schemas.results import CUT_SHORT, Result, Stretch
+from scopewise_schemas.reviews import Review, ReviewSummary
 from scopewise_schemas.tasks import task_table
+from scopewise_service.plain_words import plainly
 from scopewise_service.tasks.base import (
     NOT_ASSESSED,
     CodedFinding,
     ResultSummary,
     ServiceTask,
-    ends,
-    lasting,
+    TimeAxis,
     listed,
-    when,
+    moment,
 )
 
 TASKS = task_table(__name__, ServiceTask)
 _LISTED_GAPS = 4
+_PARTIAL = "Part of the recording is missing. The warnings say which."
 
 
 def summarise(result: Result) -> ResultSummary:
     """Return what the screen and every report show of a result. They know no task."""
+    task, axis, stretches = TASKS[result.task], TimeAxis.of(result), result.not_assessed
     if result.assessed:
-        found = TASKS[result.task].summarise(result)
+        found = task.summarise(result)
     else:
         found = ResultSummary(f"Not assessed. {result.reason}")
-    gaps = [
-        CodedFinding(f"Not assessed {number}", {NOT_ASSESSED: gap.reason, **when(gap)})
-        for number, gap in enumerate(result.not_assessed, 1)
+    if result.length_s is None and result.assessed and not axis.is_stills:
+        stretches = sorted([*stretches, *task.unlisted_gaps(result)], key=lambda one: one.start_s)
+    coded = [
+        CodedFinding(f"Not assessed {number}", {NOT_ASSESSED: gap.reason, **axis.coded(gap)})
+        for number, gap in enumerate(stretches, 1)
     ]
-    return replace(found, findings=[*found.findings, *gaps], gaps=list(_describe_gaps(result)))
+    gaps = list(_describe_gaps(stretches, axis))
+    # A loss of unknown length has no stretch, and the exam must not pass for a whole one.
+    if result.input.partial and not any(one.reason in (CUT_SHORT, "damaged") for one in stretches):
+        gaps.append(_PARTIAL)
+    return replace(
+        found,
+        findings=[*found.findings, *coded],
+        gaps=gaps,
+        warnings=list(map(plainly, result.warnings)),
+        not_assessed=stretches,
+        length_s=result.length_s or result.input.duration_s or result.input.frames_read,
+    )
 
 
-def _describe_gaps(result: Result) -> Iterator[str]:
+def summarise_review(review: Review, result: Result) -> ReviewSummary:
+    """Return what the screen and every report say of a review."""
+    reviewer = "".join(letter if letter.isprintable() else " " for letter in review.reviewer)
+    reviewer, findings = reviewer.strip(), review.findings
+    describe, when = TASKS[result.task].describe, moment(review.created_at)
+    return ReviewSummary(
+        **dict(review) | {"reviewer": reviewer},
+        statement=f"{in_words(review.verdict)} by {reviewer or 'an unnamed reviewer'} on {when}.",
+        description=describe(findings, TimeAxis.of(result)) if findings else None,
+    )
+
+
+def _describe_gaps(stretches: Sequence[Stretch], axis: TimeAxis) -> Iterator[str]:
     by_reason: defaultdict[str, list[Stretch]] = defaultdict(list)
-    for gap in result.not_assessed:
-        by_reason[gap.reason.replace("_", " ").capitalize()].append(gap)
+    for gap in stretches:
+        by_reason[in_words(gap.reason)].append(gap)
     for reason, gaps in by_reason.items():
-        if result.input.duration_s:
-            reason, places = f"{reason}, {lasting(gaps)}", ["–".join(ends(gap)) for gap in gaps]
-        else:  # Stills are timed by their position.
-            positions = (range(round(gap.start_s), round(gap.end_s)) for gap in gaps)
-            places = [f"file {position + 1}" for run in positions for position in run]
-        if more := places[_LISTED_GAPS:]:
-            places[_LISTED_GAPS:] = [f"{len(more):,} more"]
-        yield f"{reason}: {listed(places)}."
+        places = list(map(axis.span, gaps[:_LISTED_GAPS]))
+        if more := gaps[_LISTED_GAPS:]:
+            places.append(f"{len(more):,} more")
+        heading = reason if axis.is_stills else f"{reason}, {axis.lasting(gaps)}"
+        yield f"{heading}: {listed(places)}."

@@ -1,8 +1,12 @@
 """Defines what a task supplies to the service, and the codes and wording that tasks share."""
 
+import math
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from datetime import UTC, datetime
+from decimal import ROUND_HALF_UP, Decimal
+from typing import Any, Literal, NamedTuple, TypeVar
 from uuid import UUID
 
 from scopewise_media.annotated_video import Annotator
@@ -10,7 +14,16 @@ from scopewise_media.drawing import timestamp
 from scopewise_schemas.base import Task
 from scopewise_schemas.errors import InputError
 from scopewise_schemas.options import Options
-from scopewise_schemas.results import Episode, Image, Result, Segment, Stretch, Withdrawal
+from scopewise_schemas.results import (
+    NO_FRAMES,
+    Episode,
+    Image,
+    Notice,
+    Result,
+    Segment,
+    Stretch,
+    Withdrawal,
+)
 from scopewise_schemas.reviews import Findings, Span
 
 LOCAL_SCHEME = UUID("7f0d3c52-6b1e-4c0a-9a57-5c0be1f4d2a8")
@@ -37,12 +50,18 @@ CONCLUSION = Concept("conclusion", "Model's conclusion")
 NOT_ASSESSED = Concept("not-assessed", "Reason for not assessing")
 START = Concept("start", "Start, from the start of the recording", "s")
 END = Concept("end", "End, from the start of the recording", "s")
+FIRST_FILE = Concept("first-file", "Number of the first still, from 1")
+LAST_FILE = Concept("last-file", "Number of the last still, from 1")
+VERDICT = Concept("review-verdict", "Reviewer's verdict")
+REVIEWER = Concept("reviewer", "Reviewer")
+CORRECTION = Concept("correction", "Reviewer's correction")
 REDRAWN = "Synthetic: the model's drawing of it as benign."
 
 Row = dict[str, str | float | bool | None]
 LabelRow = tuple[int, dict[str, str]]
 """A file's position in the upload is paired with its labels, by column."""
-Interval = Episode | Segment | Stretch | Withdrawal
+Interval = Episode | Segment | Stretch | Withdrawal | Span
+_Span = TypeVar("_Span", bound=Span)
 
 
 class CodedFinding(NamedTuple):
@@ -71,8 +90,13 @@ class ResultSummary:
     """These are for other systems, and complete."""
     rows: Iterable[Row] = ()
     """There is one for each hour, frame, second or side. They are made as they are read, once."""
+    later_columns: Sequence[str] = ()
+    """These keys of a row come after the columns of the first release, which keep their places."""
     gaps: Sequence[str] = ()
     """These say what was not assessed, with a line for each reason."""
+    warnings: Sequence[Notice] = ()
+    not_assessed: Sequence[Stretch] = ()
+    length_s: float = 0
 
 
 @dataclass(frozen=True)
@@ -100,6 +124,14 @@ class ServiceTask:
     """It refuses corrected findings that don't fit the result."""
     annotator: Callable[[Any], Annotator] | None = None
     """It says what a result's `mp4` report shows at each time. Without it, there is none."""
+    describe: Callable[[Any, "TimeAxis"], str] = lambda findings, axis: findings.model_dump_json(
+        exclude={"task"}
+    )
+    """It puts a review's findings into words."""
+    label_row: Callable[[Any, Row], str | bool | None] = lambda findings, row: None
+    """It gives what a review's findings say of one of the summary's rows."""
+    unlisted_gaps: Callable[[Any], list[Stretch]] = lambda result: []
+    """It finds the gaps of a result that an early release has stored without them."""
 
 
 def check_within_recording(spans: Sequence[Span], result: Result, models_end_s: float) -> None:
@@ -117,12 +149,60 @@ def time_cell(time_s: float) -> str:
     return f"{time_s:.6f}".rstrip("0").rstrip(".")
 
 
-def when(span: Interval) -> dict[Concept, float | str]:
-    return {START: span.start_s, END: span.end_s}
+@dataclass(frozen=True)
+class TimeAxis:
+    """Words and codes the places in a recording: times in a video, and files among stills."""
+
+    is_stills: bool
+
+    @classmethod
+    def of(cls, result: Result) -> "TimeAxis":
+        return cls(result.input.is_stills)
+
+    def coded(self, span: Interval) -> dict[Concept, float | str]:
+        if self.is_stills:
+            return {FIRST_FILE: round(span.start_s) + 1, LAST_FILE: round(span.end_s)}
+        return {START: span.start_s, END: span.end_s}
+
+    def at(self, time_s: float) -> str:
+        return f"file {int(time_s) + 1}" if self.is_stills else timestamp(time_s, tenths=True)
+
+    def ends(self, span: Interval) -> list[str]:
+        return [
+            self.at(span.start_s),
+            self.at(math.ceil(span.end_s) - 1 if self.is_stills else span.end_s),
+        ]
+
+    def span(self, span: Interval) -> str:
+        first, last = self.ends(span)
+        if self.is_stills and first == last:
+            return first
+        return f"{first} to {last}" if self.is_stills else f"{first}–{last}"
+
+    def lasting(self, spans: Iterable[Interval]) -> str:
+        return counted(round(total_s(spans)), "picture") if self.is_stills else lasting(spans)
 
 
-def ends(span: Interval) -> list[str]:
-    return [timestamp(time_s, tenths=True) for time_s in (span.start_s, span.end_s)]
+def gaps_between(
+    spans: Iterable[tuple[float, float]], end_s: float, longest_s: float
+) -> list[Stretch]:
+    """Return the times up to `end_s` that no span covers, and that are too long to be bridged."""
+    gaps, reached_s = [], 0.0
+    for start_s, until_s in sorted([*spans, (end_s, end_s)]):
+        if round(start_s - reached_s, 6) > longest_s:
+            gaps.append(Stretch(start_s=reached_s, end_s=start_s, reason=NO_FRAMES))
+        reached_s = max(reached_s, until_s)
+    return gaps
+
+
+def span_at(time_s: float, spans: Sequence[_Span]) -> _Span | None:
+    """Find a time among spans that are in order."""
+    begun = bisect_right(spans, time_s, key=lambda span: span.start_s)
+    return spans[begun - 1] if begun and time_s < spans[begun - 1].end_s else None
+
+
+def moment(time: datetime) -> str:
+    return time.astimezone(UTC).strftime("%Y-%m-%d %H:%M UTC")
 
 
 def total_s(spans: Iterable[Interval]) -> float:
@@ -136,8 +216,11 @@ def lasting(spans: Iterable[Interval]) -> str:
 
 
 def share(probability: float) -> str:
-    """Format a probability so that rounding doesn't make a model look certain."""
-    text = f"{probability:.2f}"
+    """Format a probability so that rounding doesn't make a model look certain.
+
+    A tie goes up, as it does in the console, which formats each frame's probability itself.
+    """
+    text = str(Decimal(probability).quantize(Decimal("0.01"), ROUND_HALF_UP))
     return {"0.00": "<0.01", "1.00": ">0.99"}.get(text, text)
 
 

@@ -10,8 +10,8 @@ from statistics import median_low
 import numpy as np
 
 from scopewise_media.annotated_video import Annotation
-from scopewise_media.drawing import timestamp
-from scopewise_schemas.results import ColonoscopyResult, Episode, FrameScore, Lesion
+from scopewise_media.drawing import spans_of, timestamp
+from scopewise_schemas.results import ColonoscopyResult, Episode, FrameScore, Lesion, Stretch
 from scopewise_schemas.reviews import ColonoscopyFindings, Span
 from scopewise_service.tasks.base import (
     REDRAWN,
@@ -23,14 +23,16 @@ from scopewise_service.tasks.base import (
     ResultSummary,
     Row,
     ServiceTask,
+    TimeAxis,
     check_within_recording,
     counted,
-    ends,
+    gaps_between,
     lasting,
+    listed,
     needs_video,
     share,
+    span_at,
     time_cell,
-    when,
 )
 
 _LISTED, _PICTURED = 6, 2
@@ -44,12 +46,13 @@ _NO_FRAME = Annotation("not_assessed", "Not assessed: gap in the recording")
 _COLON = Concept("71854001", "Colon", scheme="SCT")
 _EPISODE_PEAK = Concept("episode-peak", "Highest polyp score of an episode")
 _PEAK_TIME = Concept("peak-time", "Time of the highest score, from the start of the recording", "s")
+_PEAK_FILE = Concept("peak-file", "Number of the still with the highest score, from 1")
 _WITHDRAWAL_TIME = Concept("withdrawal-time", "Withdrawal time, from the caecum", "s")
 _ASSESSED_SHARE = Concept("assessed-share", "Share of the time that was assessed")
 
 
 def _summarise(result: ColonoscopyResult) -> ResultSummary:
-    found = _summarise_episodes(result)
+    found = replace(_summarise_episodes(result), later_columns=("lesions", "track", *_BOX_COLUMNS))
     if not (withdrawal := result.withdrawal):
         return found
     # The share is rounded down, so that 100% means all of it.
@@ -61,7 +64,7 @@ def _summarise(result: ColonoscopyResult) -> ResultSummary:
     values: dict[Concept, float | str] = {
         _WITHDRAWAL_TIME: withdrawal.duration_s,
         _ASSESSED_SHARE: withdrawal.assessed_share,
-        **when(withdrawal),
+        **TimeAxis.of(result).coded(withdrawal),
     }
     return replace(
         found,
@@ -78,29 +81,31 @@ def _summarise_episodes(result: ColonoscopyResult) -> ResultSummary:
             figures=list(_figures(result, None)),
             rows=rows,
         )
-    episodes = dict(enumerate(result.episodes, 1))
+    episodes, axis = dict(enumerate(result.episodes, 1)), TimeAxis.of(result)
     highest = sorted(episodes, key=lambda number: -episodes[number].peak_score)
     footnote = "Episodes are no count of polyps: one polyp may come into view many times."
-    cells = [_cells(number, episodes[number]) for number in sorted(highest[:_LISTED])]
+    cells = [_cells(number, episodes[number], axis) for number in sorted(highest[:_LISTED])]
     return ResultSummary(
         f"The model suspects a polyp in {counted(len(episodes), 'episode')}, "
-        f"{lasting(result.episodes)} in all.",
+        f"{axis.lasting(result.episodes)} in all.",
         table=[["Episode", "From", "To", "Highest score", "Peak at"][: len(cells[0])], *cells],
         footnote=f"The {_LISTED} highest are listed. {footnote}" if highest[_LISTED:] else footnote,
         figures=[one for number in sorted(highest[:_PICTURED]) for one in _figures(result, number)],
-        findings=[_finding(number, episode) for number, episode in episodes.items()],
+        findings=[_finding(number, episode, axis) for number, episode in episodes.items()],
         rows=rows,
     )
 
 
-def _cells(number: int, episode: Episode) -> list[str]:
-    peak = [] if episode.peak_s is None else [timestamp(episode.peak_s, tenths=True)]
-    return [str(number), *ends(episode), share(episode.peak_score), *peak]
+def _cells(number: int, episode: Episode, axis: TimeAxis) -> list[str]:
+    peak = [] if episode.peak_s is None else [axis.at(episode.peak_s)]
+    return [str(number), *axis.ends(episode), share(episode.peak_score), *peak]
 
 
-def _finding(number: int, episode: Episode) -> CodedFinding:
-    values: dict[Concept, float | str] = {_EPISODE_PEAK: episode.peak_score, **when(episode)}
-    if episode.peak_s is not None:
+def _finding(number: int, episode: Episode, axis: TimeAxis) -> CodedFinding:
+    values: dict[Concept, float | str] = {_EPISODE_PEAK: episode.peak_score, **axis.coded(episode)}
+    if episode.peak_s is not None and axis.is_stills:
+        values[_PEAK_FILE] = round(episode.peak_s) + 1
+    elif episode.peak_s is not None:
         values[_PEAK_TIME] = episode.peak_s
     return CodedFinding(f"Episode {number}", values, _COLON)
 
@@ -136,25 +141,36 @@ def _figures(result: ColonoscopyResult, number: int | None) -> Iterator[Captione
     }
     if shown := images.get("outlined") or images.get("observed"):
         outline = ", with the model's outline" if shown.kind == "outlined" else ""
-        at = timestamp(shown.time_s or 0, tenths=True)
+        at = TimeAxis.of(result).at(shown.time_s or 0)
         yield CaptionedImage(shown, f"{name}, at {at}{outline}.")
     if number and (benign := images.get("benign_counterfactual")):
         yield CaptionedImage(benign, REDRAWN)
+
+
+def _sampling_s(result: ColonoscopyResult) -> tuple[float, float]:
+    """Return the step between frames, which a result doesn't state, and the longest wait."""
+    from scopewise_inference.reader import longest_hold_s  # It loads ONNX Runtime.
+
+    steps_s = [after.time_s - before.time_s for before, after in pairwise(result.frames)]
+    usual_s = [step_s for step_s in steps_s if step_s <= longest_hold_s(_LEAST_FPS)]
+    step_s = median_low(usual_s or [1 / _LEAST_FPS])
+    return step_s, longest_hold_s(1 / step_s)
+
+
+def _unlisted_gaps(result: ColonoscopyResult) -> list[Stretch]:
+    step_s, longest_s = _sampling_s(result)
+    scored = [(frame.time_s, round(frame.time_s + step_s, 6)) for frame in result.frames]
+    covered = [*scored, *spans_of(result.not_assessed)]
+    return gaps_between(covered, result.input.duration_s, round(longest_s - step_s, 6))
 
 
 class _PolypAnnotator:
     """Gives each moment of the video the answer that stands then, or says that none does."""
 
     def __init__(self, result: ColonoscopyResult) -> None:
-        from scopewise_inference.reader import longest_hold_s  # It loads ONNX Runtime.
-
         self._frames, self._gaps = result.frames, result.not_assessed
         self._threshold = result.model.threshold or 0
-        # A result doesn't state the rate at which it was sampled, but its times show it.
-        steps_s = [after.time_s - before.time_s for before, after in pairwise(result.frames)]
-        usual_s = [step_s for step_s in steps_s if step_s <= longest_hold_s(_LEAST_FPS)]
-        self._step_s = median_low(usual_s or [1 / _LEAST_FPS])
-        self._longest_hold_s = longest_hold_s(1 / self._step_s)
+        self._step_s, self._longest_hold_s = _sampling_s(result)
         self._end_s = result.input.duration_s
 
     def __call__(self, time_s: float) -> Annotation:
@@ -205,6 +221,15 @@ def _check(findings: ColonoscopyFindings, result: ColonoscopyResult) -> None:
     check_within_recording(findings.episodes, result, models_end_s)
 
 
+def _describe(findings: ColonoscopyFindings, axis: TimeAxis) -> str:
+    times = listed(map(axis.span, findings.episodes))
+    return f"Polyp in view: {times}." if findings.episodes else "No polyp."
+
+
+def _label_row(findings: ColonoscopyFindings, row: Row) -> str:
+    return "polyp" if span_at(float(row["time_s"] or 0), findings.episodes) else "no polyp"
+
+
 def _labels(findings: ColonoscopyFindings, *_: object) -> Iterator[LabelRow]:
     if not findings.episodes:
         yield 0, {"polyp": "no"}
@@ -218,4 +243,7 @@ TASK = ServiceTask(
     check_correction=_check,
     sheet=LabelSheet(("polyp", "start", "end"), _labels, needs_video),
     annotator=_PolypAnnotator,
+    describe=_describe,
+    label_row=_label_row,
+    unlisted_gaps=_unlisted_gaps,
 )

@@ -15,7 +15,9 @@ from scopewise_service.tasks.base import (
     LabelRow,
     LabelSheet,
     ResultSummary,
+    Row,
     ServiceTask,
+    TimeAxis,
     listed,
     share,
     time_cell,
@@ -74,6 +76,15 @@ def _finding(score: HourScore, rank: int | None) -> CodedFinding:
     return CodedFinding(f"{score.hour} o'clock", values, _CERVIX)
 
 
+def _describe(findings: ColposcopyFindings, axis: TimeAxis) -> str:
+    hours = listed(map(str, findings.biopsy_hours))
+    return f"Biopsy sites: {hours} o'clock." if findings.biopsy_hours else "Biopsy sites: none."
+
+
+def _label_row(findings: ColposcopyFindings, row: Row) -> str:
+    return "biopsy" if row["hour"] in findings.biopsy_hours else "no biopsy"
+
+
 def _labels(
     findings: ColposcopyFindings, result: ColposcopyResult, options: Options, is_stills: bool
 ) -> Iterator[LabelRow]:
@@ -95,4 +106,6 @@ TASK = ServiceTask(
     summarise=_summarise,
     accept=lambda result: ColposcopyFindings(biopsy_hours=result.biopsy_hours),
     sheet=LabelSheet(("exam", "hours", "stage", *Stage), _labels),
+    describe=_describe,
+    label_row=_label_row,
 )

@@ -13,7 +13,9 @@ from scopewise_service.tasks.base import (
     LabelRow,
     LabelSheet,
     ResultSummary,
+    Row,
     ServiceTask,
+    TimeAxis,
     listed,
     share,
 )
@@ -22,6 +24,7 @@ _CAPTIONS = {
     "observed": "as observed.",
     "benign_counterfactual": "synthetic: anything suspected is redrawn as benign.",
 }
+_LABELS = {True: "malignant", False: "benign or normal"}
 _HANGING = (Side.RIGHT, Side.LEFT)
 
 _BREAST = Concept("76752008", "Breast", scheme="SCT")
@@ -69,6 +72,14 @@ def _check(findings: MammographyFindings, result: MammographyResult) -> None:
         raise InputError(f"Label each side that was assessed once: {', '.join(assessed)}.")
 
 
+def _describe(findings: MammographyFindings, axis: TimeAxis) -> str:
+    return " ".join(f"{one.side.capitalize()}: {_LABELS[one.malignant]}." for one in findings.sides)
+
+
+def _label_row(findings: MammographyFindings, row: Row) -> str | None:
+    return next((_LABELS[one.malignant] for one in findings.sides if one.side == row["side"]), None)
+
+
 def _labels(
     findings: MammographyFindings, result: MammographyResult, *_: object
 ) -> Iterator[LabelRow]:
@@ -87,4 +98,6 @@ TASK = ServiceTask(
     accept=_accept,
     check_correction=_check,
     sheet=LabelSheet(("exam", "side", "malignant"), _labels, _why_unfit),
+    describe=_describe,
+    label_row=_label_row,
 )

@@ -1,12 +1,12 @@
 """Summarises an operation with a finding for each segment, and labels it from a review."""
 
 from bisect import bisect_left
-from collections import defaultdict
 from collections.abc import Iterator
 
-from scopewise_media.drawing import timestamp
+from scopewise_media.drawing import spans_of, timestamp
+from scopewise_schemas.base import in_words
 from scopewise_schemas.errors import InputError
-from scopewise_schemas.results import Phase, Segment, SurgeryResult
+from scopewise_schemas.results import Phase, Segment, Stretch, SurgeryResult
 from scopewise_schemas.reviews import PhaseSpan, SurgeryFindings
 from scopewise_service.tasks.base import (
     CodedFinding,
@@ -16,19 +16,26 @@ from scopewise_service.tasks.base import (
     ResultSummary,
     Row,
     ServiceTask,
+    TimeAxis,
     check_within_recording,
     counted,
+    gaps_between,
     needs_video,
+    span_at,
     time_cell,
     total_s,
-    when,
 )
 
 _PHASE = Concept("phase", "Surgical phase")
+_PHASE_NAME = Concept("phase-name", "Surgical phase, as the screen and the page name it")
 _UNCERTAIN_TIME = Concept("uncertain-time", "Time in which the model is not confident", "s")
+_UNCERTAIN_FILES = Concept(
+    "uncertain-files", "Number of stills of which the model is not confident"
+)
 
 
 def _summarise(result: SurgeryResult) -> ResultSummary:
+    axis, numbers = TimeAxis.of(result), result.phase_numbers
     uncertain_at = [step.time_s for step in result.steps if not step.confident]
 
     def uncertain_s(*segments: Segment) -> int:
@@ -37,27 +44,53 @@ def _summarise(result: SurgeryResult) -> ResultSummary:
             for segment in segments
         )
 
-    phases: defaultdict[str, list[Segment]] = defaultdict(list)
-    for segment in result.segments:
-        phases[segment.phase].append(segment)
-    table = [["Phase", "Segments", "First seen", "Duration", "Uncertain"]]
-    for number, (phase, segments) in enumerate(phases.items(), 1):
-        times_s = segments[0].start_s, total_s(segments), uncertain_s(*segments)
-        table.append([f"{number}  {phase}", str(len(segments)), *map(timestamp, times_s)])
+    def amount(seconds: float) -> str:
+        return counted(round(seconds), "picture") if axis.is_stills else timestamp(seconds)
+
+    names = {phase: f"{number}  {in_words(phase)}" for phase, number in numbers.items()}
+    table = [["Phase", "Duration", "Uncertain", "Segments", "First seen"]]
+    for phase, name in names.items():
+        if own := [segment for segment in result.segments if segment.phase == phase]:
+            amounts = map(amount, (total_s(own), uncertain_s(*own)))
+            table.append([name, *amounts, str(len(own)), axis.at(own[0].start_s)])
+    uncertain = _UNCERTAIN_FILES if axis.is_stills else _UNCERTAIN_TIME
+    steps = counted(len(result.steps), "assessed picture" if axis.is_stills else "assessed second")
     return ResultSummary(
-        f"The model sees {counted(len(phases), 'phase')} in "
+        f"The model sees {counted(len(table) - 1, 'phase')} in "
         f"{counted(len(result.segments), 'segment')}. It is uncertain in {len(uncertain_at):,} of "
-        f"{counted(len(result.steps), 'assessed second')}.",
+        f"{steps}.",
         table=table,
         findings=[
             CodedFinding(
                 f"Segment {number}",
-                {_PHASE: one.phase, **when(one), _UNCERTAIN_TIME: uncertain_s(one)},
+                {
+                    _PHASE: one.phase,
+                    **axis.coded(one),
+                    uncertain: uncertain_s(one),
+                    _PHASE_NAME: names[one.phase],
+                },
             )
             for number, one in enumerate(result.segments, 1)
         ],
-        rows=map(_row, result.steps),
+        rows=(_row(step) | {"phase_name": names[step.phase]} for step in result.steps),
+        later_columns=["phase_name"],
     )
+
+
+def _unlisted_gaps(result: SurgeryResult) -> list[Stretch]:
+    from scopewise_inference.tasks.surgery.analyser import BRIDGED_GAP_S  # It loads ONNX Runtime.
+
+    covered = spans_of([*result.segments, *result.not_assessed])
+    return gaps_between(covered, result.input.duration_s, BRIDGED_GAP_S)
+
+
+def _describe(findings: SurgeryFindings, axis: TimeAxis) -> str:
+    return "; ".join(f"{in_words(one.phase)}: {axis.span(one)}" for one in findings.segments) + "."
+
+
+def _label_row(findings: SurgeryFindings, row: Row) -> str | None:
+    segment = span_at(float(row["time_s"] or 0), findings.segments)
+    return segment.phase if segment else None
 
 
 def _row(step: Phase) -> Row:
@@ -99,4 +132,7 @@ TASK = ServiceTask(
     accept=_accept,
     check_correction=_check,
     sheet=LabelSheet(("phase", "start", "end"), _labels, needs_video),
+    describe=_describe,
+    label_row=_label_row,
+    unlisted_gaps=_unlisted_gaps,
 )

@@ -8,6 +8,7 @@ from scopewise_inference.tasks.surgery.analyser import PhaseTimeline
 from scopewise_media.stills import encode_png
 from scopewise_schemas import results
 from scopewise_schemas.base import Side
+from scopewise_schemas.reviews import Review
 from scopewise_service.reports import ExamReport
 
 PHASES = ["=1+1", "<script>alert(1)</script>", "Präparation 胆嚢", 'a;"=2,b', "Long name " * 8]
@@ -106,6 +107,11 @@ def unassessed():
 
 
 RESULTS = (colposcopy, colonoscopy, surgery, mammography, unassessed)
+
+
+def review(verdict, findings=None, reviewer="Dr. Ødegård"):
+    created_at = datetime(2026, 1, 3, 9, 30, tzinfo=UTC)
+    return Review(verdict=verdict, findings=findings, reviewer=reviewer, created_at=created_at)
 
 
 def report(result, exam_id="0" * 32, **fields):

@@ -137,7 +137,7 @@ class ColonoscopyAnalyser(PolypAnalyser, MedVCRAnalyser):
         usable = (timed for timed in reader.frames(self.least_side) if not timed[0].fault)
         clips = self.threads.prefetch_map(self._read_snippet, in_clips(usable, length, length))
         for index, (clip, (tokens, observed, embeddings)) in enumerate(clips):
-            reader.ood_counter.count(self.ood_detector.is_unfamiliar(tokens))
+            reader.ood_counter.note(self.ood_detector.warnings(tokens))
             key = middle([frame for frame, _ in clip])
             spans = [(frame.time_s, end_s) for frame, end_s in clip]
             yield Snippet(index, key, spans, (previous or key).picture, observed, embeddings)

@@ -109,7 +109,9 @@ class PolypAnalyser(CounterfactualAnalyser):
     def check(self, recording: FrameSource, options: Options) -> None:
         super().check(recording, options)
         if recording.is_stills and (options.fps or options.caecum_s is not None):
-            raise InputError("`fps` and `caecum_s` are for a video, and not for stills.")
+            raise InputError(
+                "`fps` and `caecum_s` are for a video, and not for stills.", code="needs_video"
+            )
 
     def threshold(self, options: Options) -> float:
         return self.model_for(options).threshold or 0

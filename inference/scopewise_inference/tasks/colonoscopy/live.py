@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from scopewise_inference.ood import UNFAMILIAR_FRAME
 from scopewise_inference.reader import (
     second_of,
 )
@@ -82,7 +81,7 @@ class PolypTracker:
         )[-1]
         if advances:
             self._state = replace(after, glimpses=window)
-        warnings = [UNFAMILIAR_FRAME] if analyser.ood_detector.is_unfamiliar(tokens) else []
+        warnings = analyser.ood_detector.warnings(tokens)
         return LiveScore(time_s=frame.time_s, score=score, warnings=warnings)
 
     def state(self) -> PolypTrackerState:

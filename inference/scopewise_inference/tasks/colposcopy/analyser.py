@@ -34,6 +34,11 @@ CENTRE_UNUSED = Notice(
     code="centre_unused",
     message="This model reads all hours from the whole picture. `centre` moved only the dial.",
 )
+CENTRE_ELSEWHERE = Notice(
+    code="centre_elsewhere",
+    message="The centre was set on another picture than the one that was judged. Check the dial.",
+)
+SAME_TIME_S = 0.01
 MAX_BIOPSIES = 4
 VALLEY = 0.1
 """Two peaks are separate areas only if the probability falls by this much between them."""
@@ -48,7 +53,7 @@ class SectorPrediction(NamedTuple):
 
 class ColposcopyAnalyser(MedVCRAnalyser):
     option_names = MedVCRAnalyser.option_names.union(
-        {"stages", "stage_times_s", "centre", "rotation_deg", "mirrored"}
+        {"stages", "stage_times_s", "centre", "centre_time_s", "rotation_deg", "mirrored"}
     )
     copies_coarse_texture = False  # A cervix is smooth, and the vaginal wall beside it is not.
 
@@ -77,13 +82,19 @@ class ColposcopyAnalyser(MedVCRAnalyser):
             return Analysis(ColposcopyResult(**common, keyframes=_keyframes(keyframes, ())))
 
         key = diagnostic[-1]
+        set_at_s = key.frame.time_s if options.centre_time_s is None else options.centre_time_s
+        if options.centre and abs(key.frame.time_s - set_at_s) > SAME_TIME_S:
+            options = options.model_copy(update={"centre": None})
+            notices.append(CENTRE_ELSEWHERE)
         prediction = self._predict_sectors(
             key.frame, self._encode_and_count(key.frame.picture, reader), options
         )
         if self.manifest.preprocessing.clip > 1:
             video = self._read_clips(prediction, reader)
         else:
-            video = self._read_views(prediction, diagnostic, views, options)
+            # Each still is framed anew, so a centre that was set on one says nothing of another.
+            others = options.model_copy(update={"centre": None} if reader.source.is_stills else {})
+            video = self._read_views(prediction, diagnostic, views, others)
         probabilities = self._probabilities(video, prediction, diagnostic, options)
         if options.centre and self.config.head == "pooled":
             notices.append(CENTRE_UNUSED)

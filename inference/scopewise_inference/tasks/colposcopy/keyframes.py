@@ -40,15 +40,20 @@ class Keyframes:
 def check_stage_options(options: Options, is_stills: bool, file_count: int) -> None:
     """Refuse stage options that don't fit the files."""
     if is_stills and options.stage_times_s:
-        raise InputError("`stage_times_s` is for a video: for stills, give `stages`.")
+        raise InputError(
+            "`stage_times_s` is for a video: for stills, give `stages`.", code="needs_video"
+        )
     if options.stages is None:
         return
     if not is_stills:
-        raise InputError("`stages` is for stills: for a video, give `stage_times_s`.")
+        raise InputError(
+            "`stages` is for stills: for a video, give `stage_times_s`.", code="needs_stills"
+        )
     if len(options.stages) != file_count:
         raise InputError(
             f"The number of `stages` ({len(options.stages)}) is not the number of files "
-            f"({file_count}): give one stage for each file, in order."
+            f"({file_count}): give one stage for each file, in order.",
+            code="stage_count",
         )
 
 

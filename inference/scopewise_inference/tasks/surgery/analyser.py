@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike
 from scopewise_inference.analyser import Analyser, Analysis, nothing_usable, sequence_notices
 from scopewise_inference.bundle import Bundle
 from scopewise_inference.ddim import Sampler, keyed_noise
-from scopewise_inference.ood import UNFAMILIAR_FRAME
 from scopewise_inference.reader import FrameReader, UnassessedTime, second_of
 from scopewise_inference.runtime import Floats, Runtime
 from scopewise_inference.runtime.profiling import step
@@ -17,6 +16,7 @@ from scopewise_inference.tasks.surgery.uncertainty import summarise
 from scopewise_media.drawing import BLUE, ORANGE, PALE_BLUE, Band, Lane, draw_timeline, spans_of
 from scopewise_media.fov import CropState, FovCropper
 from scopewise_media.frame import Frame, Picture
+from scopewise_schemas.base import in_words
 from scopewise_schemas.manifest import SurgeryConfig
 from scopewise_schemas.options import Options
 from scopewise_schemas.results import NO_FRAMES, Phase, Result, Segment, SurgeryResult
@@ -100,7 +100,7 @@ class SurgeryAnalyser(Analyser):
             timeline.add(frame.time_s, answer)
             if isinstance(answer, Phase):
                 steps.append(answer)
-                reader.ood_counter.count(UNFAMILIAR_FRAME in answer.warnings)
+                reader.ood_counter.note(answer.warnings)
         timeline.close(reader.end_s(timeline.last_s))
         # An operation is accounted for in whole seconds, and bridges longer waits than the reader.
         segments, reader.unassessed = timeline.segments, timeline.unassessed
@@ -150,8 +150,8 @@ class PhaseTracker:
         answer = summarise(time_s, estimates, self._analyser.config)
         if self.advances(time_s):
             self._memory, self._second, self._remembered_second = memory, second, second
-        if self._analyser.ood_detector.is_unfamiliar(tokens):
-            return answer.model_copy(update={"warnings": [UNFAMILIAR_FRAME]})
+        if warnings := self._analyser.ood_detector.warnings(tokens):
+            return answer.model_copy(update={"warnings": warnings})
         return answer
 
     def state(self) -> PhaseTrackerState:
@@ -215,14 +215,17 @@ class PhaseTimeline:
 
 
 def _phase_lanes(result: SurgeryResult) -> list[Lane]:
-    """Number the phases as they first appear, since the font has little more than ASCII."""
+    """Give each phase that was seen a lane. The font has little more than ASCII for its name."""
     lanes = [
         Lane(
-            f"{number}  {phase}" if phase.isascii() and phase.isprintable() else f"Phase {number}",
+            f"{number}  {in_words(phase)}"
+            if phase.isascii() and phase.isprintable()
+            else f"Phase {number}",
             BLUE,
-            spans_of(segment for segment in result.segments if segment.phase == phase),
+            spans,
         )
-        for number, phase in enumerate(dict.fromkeys(one.phase for one in result.segments), 1)
+        for phase, number in result.phase_numbers.items()
+        if (spans := spans_of(segment for segment in result.segments if segment.phase == phase))
     ]
     unsure = [(step.time_s, step.time_s + 1) for step in result.steps if not step.confident]
     return [*lanes, Lane("Uncertain", ORANGE, unsure)]

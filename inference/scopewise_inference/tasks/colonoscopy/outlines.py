@@ -12,7 +12,6 @@ import numpy as np
 
 from scopewise_inference.analyser import ResultImages
 from scopewise_inference.bundle import Bundle
-from scopewise_inference.ood import UNFAMILIAR_FRAME
 from scopewise_inference.reader import FrameReader, second_of
 from scopewise_inference.runtime import Floats, Runtime
 from scopewise_inference.runtime.profiling import step
@@ -69,7 +68,7 @@ class OutlineAnalyser(PolypAnalyser):
         timed = ((one[0][0].time_s, one[1].logit, one) for one in detected)
         tracker = OutlineTracker(self, options)
         for logit, ((frame, end_s), found) in smoothed_in_time(timed, self.config.smoothing_s):
-            reader.ood_counter.count(self.ood_detector.is_unfamiliar(found.tokens))
+            reader.ood_counter.note(self.ood_detector.warnings(found.tokens))
             lesions = tracker.outline(frame, found, logit)
             shown = _reduced(frame) if lesions else frame
             yield Scored(frame.time_s, end_s, self.probability(logit), shown, lesions)
@@ -141,7 +140,7 @@ class OutlineTracker:
             time_s=frame.time_s,
             score=analyser.probability(logit),
             lesions=self.outline(frame, found, logit),
-            warnings=[UNFAMILIAR_FRAME] * analyser.ood_detector.is_unfamiliar(found.tokens),
+            warnings=analyser.ood_detector.warnings(found.tokens),
         )
 
     def outline(self, frame: Frame, found: Detection, logit: float) -> list[Lesion]:

@@ -44,7 +44,8 @@ const answered = (promise) =>
 function detailOf(status, body) {
   const otherwise = `The server answered with HTTP ${status}.`;
   try {
-    return JSON.parse(body).detail ?? otherwise;
+    const { message, detail } = JSON.parse(body);
+    return message || detail || otherwise;
   } catch {
     return otherwise;
   }

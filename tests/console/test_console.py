@@ -1,8 +1,11 @@
 """One module, so that one worker starts the browser and the server."""
 
+import csv
 import io
 import re
+import threading
 import zipfile
+from unittest.mock import patch
 
 import av
 import numpy as np
@@ -11,10 +14,15 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from scopewise import SHIPPED_BUNDLES
-from scopewise_media.phantoms import phantom
-from scopewise_schemas.base import Task
+from scopewise_media.drawing import timestamp
+from scopewise_media.phantoms import MammographyPhantom, phantom
+from scopewise_media.stills import encode_png
+from scopewise_schemas.base import Side, Task, in_words
+from scopewise_service.exams.intake import ExamIntake
+from scopewise_service.tasks.base import share
 from tests.console.visit import KEY, MAX_UPLOAD_BYTES
-from tests.service.harness import ENDLESS, OPERATION, eventually, serving
+from tests.service.harness import ENDLESS, OPERATION, eventually, frame, serving
+from tests.service.reports.reading import FORMATS, text_of
 
 MARKUP = '<img src=x onerror="throw 1"> & <b>'
 COLON = phantom(Task.COLONOSCOPY, 7)
@@ -91,6 +99,8 @@ def test_an_upload_is_refused_with_its_cause_and_can_be_cancelled(visit, server,
     page.get_by_label("Model").select_option("surgery-phantom")
 
     def send(size):
+        for remove in page.get_by_role("button", name="Remove").all():
+            remove.click()
         (file := tmp_path / f"{MARKUP}.mp4").write_bytes(bytes(size))
         page.locator("input[type=file]").set_input_files(file)
         visit.button("Analyse").click()
@@ -121,8 +131,11 @@ def test_a_running_exam_is_listed_and_can_be_erased(visit, server, videos):
     expect(entry).to_contain_text("Running")
     entry.get_by_role("link").click()
     expect(visit.page.get_by_text("Analysing…")).to_be_visible()
+    expect(visit.region("Analysis")).to_contain_text(re.compile(r"\d+%"))
     visit.button("Cancel and erase…").click()
-    visit.button("Erase").click()
+    visit.button("Let it run").click()
+    visit.button("Cancel and erase…").click()
+    visit.button("Stop and erase").click()
 
     expect(visit.region("New exam")).to_be_visible()
     assert server.get(f"/v1/exams/{exam['id']}").status_code == 404
@@ -144,6 +157,10 @@ def test_a_phantom_colposcopy_is_adjusted_run_again_and_corrected(visit, server)
     (x, y), dial = first["centre"], page.locator(".dial")
     visit.drag(page.get_by_role("slider", name="12 o'clock"), dial, 0.95, y)
     expect(shades).to_have_count(0)
+    for name in ("Accept", "Correct…"):
+        visit.button(name).click()
+        expect(visit.region("Review")).to_contain_text("Press Run again or Reset")
+    assert visit.shown_exam(server)["verdict"] is None
     centre = page.get_by_role("button", name="centre")
     visit.drag(centre, dial, x + 0.02, y)
     centre.press("Shift+ArrowDown")
@@ -164,7 +181,7 @@ def test_a_phantom_colposcopy_is_adjusted_run_again_and_corrected(visit, server)
     page.get_by_text("Reviewer, patient and note").click()
     page.get_by_label("Note").fill(MARKUP)
     visit.button("Save correction").click()
-    expect(visit.region("Review")).to_contain_text(f"Biopsy sites: 1 o'clock{MARKUP}")
+    expect(visit.region("Review")).to_contain_text(f"Biopsy sites: 1 o'clock.{MARKUP}")
     expect(visit.region("Suggested biopsy sites")).to_contain_text(re.compile("1 and 9|9 and 1"))
     visit.check_usable_on_a_tablet()
 
@@ -203,7 +220,7 @@ def test_a_dropped_colonoscopy_that_no_browser_plays_is_scrubbed_and_corrected(
     expect(answer).to_contain_text("Not assessedBlack")
     visit.drag(timeline, timeline, 0.1, 0.5)
     expect(page.get_by_alt_text("The frame at 0:00.4")).to_be_visible()
-    expect(answer).to_contain_text(f"Score {exam['result']['frames'][2]['score']:.2f}")
+    expect(answer).to_contain_text(f"Score {share(exam['result']['frames'][2]['score'])}")
     (episode := page.get_by_role("article", name="Episode 1")).scroll_into_view_if_needed()
     expect(episode.get_by_role("img")).to_have_count(4)
 
@@ -221,7 +238,9 @@ def test_a_dropped_colonoscopy_that_no_browser_plays_is_scrubbed_and_corrected(
     page.get_by_text("Demonstrations and tests").scroll_into_view_if_needed()
     caveats = visit.region("Caveats")
     expect(caveats).to_be_in_viewport(ratio=1)
-    expect(caveats).to_contain_text(re.compile("real tissue.*Black: 0:04–0:05.*Synthetic colon"))
+    expect(caveats).to_contain_text(
+        re.compile("real tissue.*Black, 1 s: 0:04.0–0:05.0.*Synthetic colon")
+    )
 
 
 def test_a_colonoscopy_is_outlined_and_timed_and_an_episode_lands_on_its_peak(
@@ -240,7 +259,7 @@ def test_a_colonoscopy_is_outlined_and_timed_and_an_episode_lands_on_its_peak(
     page.get_by_label("Caecum at").fill("0:01")
     visit.button("Analyse").click()
     exam = visit.shown_exam(server)
-    expect(visit.region("Withdrawal time")).to_contain_text("0:05All of it assessed")
+    expect(visit.region("Conclusion")).to_contain_text("took 5 s, from the caecum at 0:01.0")
 
     timeline, peak_s = page.get_by_role("slider"), exam["result"]["episodes"][0]["peak_s"]
     timeline.press("Home")
@@ -321,8 +340,8 @@ def test_a_surgery_shows_its_phases_and_its_correction_is_exported(visit, server
     calot = [step for step in steps if step["phase"] == "CalotTriangleDissection"]
     expect(entry.get_by_role("cell").nth(1)).to_have_text(f"0:{len(calot):02d}")
     entry.get_by_role("button").click()
-    low, high = (round(100 * end) for end in calot[0]["intervals"]["CalotTriangleDissection"])
-    expect(visit.region("This frame")).to_contain_text(re.compile(f"Calot.*{low}–{high}%"))
+    low, high = (f"{end:.2f}" for end in calot[0]["intervals"]["CalotTriangleDissection"])
+    expect(visit.region("This frame")).to_contain_text(re.compile(f"Calot.*{low}–{high}"))
     widths = "all => all.reduce((sum, one) => sum + parseFloat(one.style.width), 0)"
     doubted = sum(not step["confident"] for step in steps) / len(steps)
     marked = page.locator(".ribbon.uncertain > span").evaluate_all(widths)
@@ -453,9 +472,11 @@ def test_a_live_polyp_is_outlined_and_its_alarm_is_like_no_other_state(visit, tm
 def test_a_key_can_be_forgotten_and_is_asked_for_until_it_is_right(visit):
     page = visit.page
     visit.open()
+    page.evaluate("sessionStorage.setItem('scopewise-reviewer', 'Dr. Lee')")
     visit.button("Forget key").click()
     visit.button("Cancel").click()
     expect(page.get_by_role("alert")).to_have_text("The server needs an API key.")
+    assert page.evaluate("sessionStorage.length") == 0
 
     visit.button("Try again").click()
     page.get_by_label("API key").fill("wrong")
@@ -481,12 +502,214 @@ def test_a_live_file_greys_out_in_an_outage_and_goes_on_after_it(visit, tmp_path
 
     expect(page.get_by_text("Reconnecting…")).to_be_visible()
     expect(answer).to_have_css("filter", "grayscale(1)")
+    page.locator("video").evaluate("video => { video.currentTime += 8 }")
     with serving(tmp_path / "data", api_keys=[KEY], port=first.base_url.port) as second:
         expect(answer).to_have_css("filter", "none")
+        expect(visit.region("Caveats")).to_contain_text("No frames: 0:")
         visit.button("Stop").click()
         page.get_by_role("link", name="Open it as an exam").click()
         steps = visit.shown_exam(second)["result"]["steps"]
         assert steps[0]["time_s"] < steps[-1]["time_s"] - 2
         assert len(second.get("/v1/exams").json()["exams"]) == 1
         expect(page.get_by_text("No pictures are stored")).to_be_visible()
-        expect(visit.region("Caveats")).to_contain_text("No frames: 0:")
+        expect(visit.region("Caveats")).to_contain_text("No frames, ")
+
+
+def live_exam(api, task, pictures):
+    """Stream pictures a second apart, with a minute's outage after the third."""
+    with api.stream(task=task, model=f"{task}-phantom") as live:
+        for time_s, picture in zip((0, 1, 2, 62, 63, 64), pictures, strict=True):
+            live.ask(encode_png(picture), time_s)
+        live.ask('{"type": "end", "time_s": 64}')
+    return live.first["stream_id"]
+
+
+def exam_with_a_gap(api, task):
+    if task == "surgery":
+        return live_exam(api, task, map(OPERATION.picture, range(50, 56)))
+    if task == "colonoscopy":
+        return live_exam(api, task, [COLON.picture(POLYP_S)] * 6)
+    if task == "colposcopy":
+        picture, options = phantom(Task.COLPOSCOPY, 7).picture(7.7), {"stages": ["acetic"] * 2}
+    else:
+        picture, options = MammographyPhantom(7).picture_of(Side.LEFT), {"sides": list(Side)}
+    files = encode_png(picture), encode_png(0 * picture)
+    return api.upload(task, *files, options=options, wait=60).json()["id"]
+
+
+@pytest.mark.parametrize("task", list(Task))
+def test_the_screen_and_all_four_reports_give_one_account(visit, server, task):
+    page, exam_id = visit.page, exam_with_a_gap(server, task)
+    visit.open(f"exams/{exam_id}")
+    page.get_by_text("Reviewer, patient and note").click()
+    page.get_by_label("Reviewer").fill(MARKUP)
+    visit.button("Reject").click()
+    expect(visit.region("Conclusion")).to_contain_text("Rejected")
+    reports = {
+        form: text_of(form, server.get(f"/v1/exams/{exam_id}/report?format={form}").content)
+        for form in FORMATS
+    }
+    rows = list(csv.DictReader(io.StringIO(reports["csv"])))
+    reports["fhir"] = reports["fhir"].replace('\\"', '"')
+
+    (gap,) = visit.region("Caveats").locator("div").nth(1).locator("p").all_text_contents()
+    conclusion = visit.region("Conclusion").locator("p").first.text_content()
+    statement = visit.region("Review").locator("strong").text_content()
+    assert gap.startswith(("No frames, 59", "No frames, 1 min", "Black: file 2"))
+    for words in (gap, conclusion, statement):
+        assert all(words in reports[form] for form in ("html", "fhir", "dicom")), words
+    assert rows[0]["not_assessed"] == gap.replace("–", "-")
+    assert statement == f"Rejected by {rows[0]['reviewer']} on {rows[0]['reviewed_at']}."
+    assert page.locator(".heading .hint").first.text_content().split(" · ")[0] in reports["html"]
+
+    if task == "surgery":
+        seen = page.locator(".durations tbody tr:not(.absent)").all()
+        assert seen
+        for entry in seen:
+            number, name = entry.locator(".phase > span").all_text_contents()
+            figures = entry.get_by_role("cell").all_text_contents()[1:]
+            assert " ".join([f"{number}  {name}", *figures]) in reports["html"]
+            assert all(f"{number}  {name}" in text for text in reports.values())
+    elif task == "colonoscopy":
+        times, peak = page.get_by_role("article").last.locator(".hint").all_text_contents()
+        score = peak.removeprefix("Peak score ")
+        assert f"{times.replace('–', ' ')} {score}" in reports["html"]
+        assert score == share(max(float(row["score"]) for row in rows[3:]))
+    else:
+        shown = page.locator(".hours li, .figures strong").evaluate_all(
+            "all => all.map(one => one.lastChild.textContent)"
+        )
+        assert shown == [share(float(row["probability"])) for row in rows]
+        assert " ".join(shown) in reports["html"]
+    page.set_viewport_size({"width": 390, "height": 800})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+
+
+def test_the_console_writes_times_probabilities_and_names_as_the_server_does(visit):
+    numbers = [0, 0.004, 0.05, 0.125, 0.25, 0.375, 0.75, 0.996, 59.96, 3725.45]
+    names = ["CalotTriangleDissection", "out_of_body", "ERCPStent", "präÜbung", "a"]
+    visit.open()
+
+    written = visit.page.evaluate(
+        """async ([numbers, names]) => {
+          const { chance, preciseClock, words } = await import("./console/scripts/lib/format.js");
+          return [numbers.map(chance), numbers.map(preciseClock), names.map(words)];
+        }""",
+        [numbers, names],
+    )
+
+    times = [timestamp(number, tenths=True) for number in numbers]
+    assert written == [list(map(share, numbers)), times, list(map(in_words, names))]
+
+
+def test_changing_a_stage_keeps_the_os_on_its_own_still(visit, server):
+    cervix, stages = phantom(Task.COLPOSCOPY, 7), ["saline", "iodine"]
+    files = [encode_png(cervix.picture(time_s)) for time_s in (7.7, 18.9)]
+    options = {"stages": stages, "centre": [0.3, 0.6]}
+    visit.open(f"exams/{server.upload('colposcopy', *files, options=options).json()['id']}")
+    visit.page.get_by_label("The stage of file 1").select_option("acetic")
+    assert visit.run_again(server)["result"]["centre"] == [0.3, 0.6]
+
+    visit.page.get_by_label("The stage of file 2").select_option("saline")
+    assert visit.run_again(server)["result"]["centre_source"] == "found"
+
+
+def test_leaving_an_unsaved_correction_asks_first(visit, server):
+    page, exam = visit.page, server.upload("surgery", frame(1), frame(2), wait=60).json()
+    visit.open(f"exams/{exam['id']}")
+    visit.button("Correct…").click()
+    page.get_by_label("From", exact=True).fill("1")
+
+    page.once("dialog", lambda dialog: dialog.dismiss())
+    with page.expect_event("dialog"):
+        page.get_by_role("link", name="Datasets").click()
+    expect(page).to_have_url(re.compile(exam["id"]))
+    expect(page.get_by_label("From", exact=True)).to_have_value("1")
+    page.once("dialog", lambda dialog: dialog.accept())
+    page.get_by_role("link", name="Datasets").click()
+    expect(page.get_by_role("heading", name="Datasets")).to_be_visible()
+
+
+def test_batches_of_files_add_up_and_a_late_cancel_leaves_no_exam(visit, server, tmp_path):
+    page, before = visit.page, server.get("/v1/exams").json()
+    visit.open()
+    visit.radio("Colposcopy").check()
+    page.get_by_label("Model").select_option("colposcopy-phantom")
+    for remove in page.get_by_role("button", name="Remove").all():
+        remove.click()
+    for name in ("b.jpg", "a.jpg"):
+        (tmp_path / name).write_bytes(frame(0))
+        page.locator("input[type=file]").set_input_files(tmp_path / name)
+        page.get_by_label(f"The stage of {name}").select_option("acetic")
+    expect(page.locator(".file-name")).to_have_text(["b.jpg", "a.jpg"])
+    expect(page.get_by_label("The stage of b.jpg")).to_have_value("acetic")
+
+    checked, store = threading.Event(), ExamIntake._store_exam
+    with patch.object(ExamIntake, "_store_exam", lambda *given: checked.wait(60) and store(*given)):
+        visit.button("Analyse").click()
+        expect(page.get_by_text("Checking…")).to_be_visible()
+        visit.button("Cancel upload").click()
+        with page.expect_response(lambda response: response.request.method == "DELETE"):
+            checked.set()
+    expect(page.get_by_text("The upload was cancelled.")).to_be_visible()
+    assert server.get("/v1/exams").json() == before
+    for name in ("a.jpg", "b.jpg"):
+        visit.button(f"Remove {name}").click()
+
+
+def test_the_list_says_that_an_exam_was_not_assessed(visit, server):
+    visit.open("datasets")
+    exam = server.upload("surgery", encode_png(0 * OPERATION.picture(0)), wait=60).json()
+    visit.open()
+
+    entry = visit.page.get_by_role("row").filter(has_text=exam["id"][-6:])
+    expect(entry).to_contain_text("Not assessed")
+
+
+def start_live_operation(visit, api, tmp_path):
+    video = write_video(tmp_path / "op.mp4", "libx264", 2, [OPERATION.picture(1)] * 240)
+    visit.url = api.url
+    visit.page.set_viewport_size({"width": 1366, "height": 650})
+    visit.open("live")
+    expect(visit.button("Start")).to_be_in_viewport(ratio=1)
+    visit.radio("File").check()
+    visit.page.get_by_label("Video file").set_input_files(video)
+    visit.page.get_by_label("Model").select_option("surgery-phantom")
+    visit.button("Start").click()
+    expect(visit.region("Now")).to_contain_text("Preparation")
+
+
+@pytest.mark.parametrize("how", ["stop", "reload"])
+def test_a_stream_that_is_left_in_an_outage_is_an_exam_once_the_server_is_back(
+    visit, tmp_path, how
+):
+    page = visit.page
+    with serving(tmp_path / "data", api_keys=[KEY]) as first:
+        start_live_operation(visit, first, tmp_path)
+    expect(page.get_by_text("Reconnecting…")).to_be_visible()
+    page.locator("video").evaluate(
+        "video => { video.currentTime = 60; return new Promise(done => "
+        "video.requestVideoFrameCallback(() => video.requestVideoFrameCallback(done))) }"
+    )
+    if how == "stop":
+        visit.button("Stop").click()
+        expect(page.get_by_text("The exam is saved as soon as it is back")).to_be_visible()
+    else:
+        page.once("dialog", lambda dialog: dialog.accept())
+        page.goto("about:blank")
+
+    with serving(tmp_path / "data", api_keys=[KEY], port=first.base_url.port) as second:
+        page.goto(f"{visit.url}/#/exams")
+        page.get_by_role("link", name=re.compile("^Surgery ")).click()
+        stall = visit.shown_exam(second)["result"]["not_assessed"][-1]
+        assert (stall["reason"], stall["end_s"] >= 60) == ("no_frames", True)
+
+
+def test_a_live_stream_whose_key_is_refused_says_so(visit, tmp_path):
+    with serving(tmp_path / "data", api_keys=[KEY]) as first:
+        start_live_operation(visit, first, tmp_path)
+    with serving(tmp_path / "data", api_keys=["another key"], port=first.base_url.port):
+        expect(visit.page.get_by_text("The server refused that key.")).to_be_visible()
+        visit.button("Cancel").click()
+        expect(visit.page.get_by_role("alert")).to_have_text("The server needs an API key.")
+        expect(visit.button("Start")).to_be_visible()

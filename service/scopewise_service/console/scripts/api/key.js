@@ -10,7 +10,8 @@ let question = null;
 export const keyEvents = new EventTarget();
 export const currentKey = () => sessionStorage.getItem(ITEM);
 export const hasKey = () => currentKey() !== null;
-export const forgetKey = () => sessionStorage.removeItem(ITEM);
+/** All that the tab has kept is the key holder's, such as the reviewer's name. */
+export const forgetKey = () => sessionStorage.clear();
 export const keyHeaders = () => (hasKey() ? { Authorization: `Bearer ${currentKey()}` } : {});
 
 /** A browser can't set a WebSocket's headers, so the key travels as a subprotocol. */
@@ -43,6 +44,7 @@ async function askForKey(wasWrong) {
   if (!(await ask("This server needs a key", content, "Continue"))) {
     throw new Error("The server needs an API key.");
   }
+  forgetKey();
   sessionStorage.setItem(ITEM, input.value.trim());
   keyEvents.dispatchEvent(new Event("change"));
 }

@@ -2,7 +2,7 @@
 // frames never queue up and each answer is about the newest picture. A server that answers at video
 // rate may have a few, so that the time on the wire doesn't hold the rate down.
 
-import { addressOf } from "./http.js";
+import { addressOf, getJson } from "./http.js";
 import { keyProtocols } from "./key.js";
 
 const SILENCE_MS = 10_000;
@@ -12,6 +12,20 @@ const LONGEST_RETRY_MS = 3000;
 const REFUSED = 1008;
 const BRISK_MS = 40;
 const MOST_UNDER_WAY = 3;
+/** A stream that has been told to end is noted until it has, so that it outlasts a reload. */
+const LEFT = "scopewise-left-stream:";
+
+export const streamEvents = new EventTarget();
+const leftItems = () => Object.keys(localStorage).filter((item) => item.startsWith(LEFT));
+export const hasLeftStreams = () => leftItems().length > 0;
+
+/** Makes exams of the streams that an earlier page could not end. */
+export function endLeftStreams() {
+  for (const item of leftItems()) {
+    const { task, endS } = JSON.parse(localStorage.getItem(item));
+    new LiveStream({ task }, {}, item.slice(LEFT.length)).end(endS);
+  }
+}
 
 export class LiveStream {
   #query;
@@ -20,7 +34,9 @@ export class LiveStream {
   #timer = null;
   #failures = 0;
   #refusal = null;
+  #isReady = false;
   #isEnding = false;
+  #endS = null;
   #isOver = false;
   /** When the picture of each unanswered frame was taken. Replies come in the same order. */
   #underWay = [];
@@ -29,10 +45,11 @@ export class LiveStream {
   model = null;
 
   /**
-   * The listeners are `onReady(ready)`, `onReply(reply, takenAt)`, `onLost(cause)` and
-   * `onOver(error)`.
+   * The listeners are `onReady(ready)`, `onReply(reply, takenAt)`, `onGap(gap)`, `onLost(cause)`
+   * and `onOver(error)`. With an `id`, that stream is resumed.
    */
-  constructor(query, listeners) {
+  constructor(query, listeners, id = null) {
+    this.id = id;
     this.#query = query;
     this.#listeners = listeners;
     this.#connect();
@@ -49,12 +66,13 @@ export class LiveStream {
     this.#socket.send(picture);
   }
 
-  /** Without a connection, the server ends the stream by itself later. */
-  end() {
+  /** Without a connection, it goes on trying until the server can be told. */
+  end(timeS) {
     if (this.#isEnding || this.#isOver) return;
-    this.#isEnding = true;
-    if (this.id && this.#socket?.readyState === WebSocket.OPEN) this.#say({ type: "end" });
-    else this.#finish(this.id && "The server was out of reach. It will end the stream by itself.");
+    [this.#isEnding, this.#endS] = [true, timeS];
+    if (!this.id) return this.#finish(null);
+    localStorage.setItem(LEFT + this.id, JSON.stringify({ task: this.#query.task, endS: timeS }));
+    if (this.#isReady) this.#say({ type: "end", time_s: timeS });
   }
 
   #connect() {
@@ -62,6 +80,7 @@ export class LiveStream {
     address.protocol = address.protocol.replace("http", "ws");
     address.search = new URLSearchParams({
       ...this.#query,
+      report_gaps: true,
       ...(this.id && { stream_id: this.id }),
     });
     this.#refusal = null;
@@ -78,18 +97,21 @@ export class LiveStream {
 
   #receive(message) {
     if (message.type === "summary") return this.#finish(null);
+    if (message.type === "gap") return this.#listeners.onGap?.(message);
     if (message.type === "error" && message.seq === null) {
-      this.#refusal = message.detail;
+      this.#refusal = { code: message.code, text: message.message ?? message.detail };
       return;
     }
     const takenAt = this.#underWay.shift();
     if (!this.#isEnding && !this.#underWay.length) clearTimeout(this.#timer);
     this.#room = this.model?.outlines && message.latency_ms < BRISK_MS ? MOST_UNDER_WAY : 1;
-    if (message.type !== "ready") return this.#listeners.onReply(message, takenAt);
+    if (message.type !== "ready") return this.#listeners.onReply?.(message, takenAt);
     this.id = message.stream_id;
     this.model = message.model;
     this.#failures = 0;
-    this.#listeners.onReady(message);
+    this.#isReady = true;
+    if (this.#isEnding) this.#say({ type: "end", time_s: this.#endS });
+    else this.#listeners.onReady(message);
   }
 
   /** A connection that dies silently would take minutes to close. */
@@ -98,28 +120,49 @@ export class LiveStream {
     this.#timer = setTimeout(() => this.#lose(null), withinMs);
   }
 
-  #lose(code) {
-    if (code === REFUSED || this.#isEnding) {
-      return this.#finish(this.#refusal ?? "The connection closed before the stream had ended.");
+  async #lose(code) {
+    const [refusal, wasReady] = [this.#refusal, this.#isReady];
+    if (code === REFUSED) {
+      const isAsWished = this.#isEnding && refusal?.code === "stream_ended";
+      return this.#finish(isAsWished ? null : (refusal?.text ?? "The server refused the stream."));
     }
     this.#hangUp();
-    this.#listeners.onLost(this.#refusal);
+    this.#listeners.onLost?.(refusal?.text);
+    const denial = !wasReady && !refusal && (await whyDenied());
+    if (this.#isOver) return;
+    if (denial) return this.#finish(denial, { isLeft: true });
     const pauseMs = Math.min(250 * 2 ** this.#failures++, LONGEST_RETRY_MS);
     this.#timer = setTimeout(() => this.#connect(), pauseMs);
   }
 
-  #finish(error) {
+  #finish(error, { isLeft = false } = {}) {
     this.#isOver = true;
     this.#hangUp();
-    this.#listeners.onOver(error);
+    if (!isLeft) {
+      localStorage.removeItem(LEFT + this.id);
+      streamEvents.dispatchEvent(new Event("over"));
+    }
+    this.#listeners.onOver?.(error);
   }
 
   #hangUp() {
     clearTimeout(this.#timer);
+    this.#isReady = false;
     [this.#underWay, this.#room] = [[], 0];
     if (!this.#socket) return;
     this.#socket.onmessage = this.#socket.onclose = null;
     this.#socket.close();
     this.#socket = null;
   }
+}
+
+/** A browser can't see why a handshake failed. A plain request can, and asks for another key. */
+async function whyDenied() {
+  try {
+    await getJson("/v1/limits", AbortSignal.timeout(SILENCE_MS));
+  } catch (error) {
+    const isDenied = error.status === 403 || !("status" in error || error.name === "AbortError");
+    if (isDenied) return error.message;
+  }
+  return null;
 }

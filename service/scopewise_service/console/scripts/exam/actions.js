@@ -3,6 +3,7 @@
 import { download, openInTab } from "../api/download.js";
 import { getModels, postJson, request } from "../api/http.js";
 import { h, show } from "../lib/dom.js";
+import { discardWork } from "../lib/leaving.js";
 import { hasEnded } from "../lib/vocabulary.js";
 import { button, field, hint, offerModels, problemLine, row } from "../ui/controls.js";
 import { ask } from "../ui/dialog.js";
@@ -58,6 +59,10 @@ export function actions(exam) {
 /** `changes` are laid over the exam's options. A null one goes back to its default. */
 export async function runAgain(exam, changes, model = exam.model) {
   const options = { ...exam.options, ...changes };
+  // A centre belongs to the picture on which it was placed, whichever is judged next.
+  if (options.centre && (changes.centre || options.centre_time_s === null)) {
+    options.centre_time_s = exam.result?.images.find(({ kind }) => kind === "observed")?.time_s;
+  }
   const rerun = await postJson(`/v1/exams/${exam.id}/reruns`, { model, options });
   location.hash = `#/exams/${rerun.id}`;
 }
@@ -91,8 +96,13 @@ function askToErase(exam) {
     h("p", {}, "Its recording, result and reviews are erased for good."),
     hint("Each rerun is an exam of its own, and keeps the recording until it is erased too."),
   ];
-  ask("Erase this exam?", content, "Erase", async () => {
+  const [title, confirm, decline] = hasEnded(exam)
+    ? ["Erase this exam?", "Erase", "Keep it"]
+    : ["Stop this exam and erase it?", "Stop and erase", "Let it run"];
+  const erase = async () => {
     await request(`/v1/exams/${exam.id}`, { method: "DELETE" });
+    discardWork();
     location.hash = "#/exams";
-  });
+  };
+  ask(title, content, confirm, erase, decline);
 }

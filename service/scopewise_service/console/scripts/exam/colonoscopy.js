@@ -1,12 +1,12 @@
 import { h } from "../lib/dom.js";
-import { clock, count, percent, preciseClock, span } from "../lib/format.js";
+import { chance, count, fileSpan, preciseClock, span } from "../lib/format.js";
 import { at } from "../lib/stretches.js";
-import { headline, polypAnswer } from "../ui/answers.js";
+import { polypAnswer } from "../ui/answers.js";
 import { BENIGN_CAVEAT } from "../ui/comparison.js";
 import { button, hint, panel, problemLine, row } from "../ui/controls.js";
 import { chart, lane, ribbon } from "../ui/lanes.js";
 import { lazyPicture } from "../ui/picture.js";
-import { durationOf, isStills } from "../ui/player.js";
+import { durationOf, isStills, readOf } from "../ui/player.js";
 import { polypOptions } from "../ui/polyp-options.js";
 import { runAgain } from "./actions.js";
 import { recorded } from "./recorded.js";
@@ -62,7 +62,7 @@ export function colonoscopyView(context) {
         .map(({ start_s, end_s }) => ({ start_s, end_s })),
       labels: LABELS,
       nameOf: () => "Polyp",
-      durationS,
+      durationS: readOf(result),
       player,
       onChange: (episodes) => draw({ episodes }),
     });
@@ -74,7 +74,6 @@ export function colonoscopyView(context) {
     findings: [
       readout,
       isUnplaced(context) && h("p", { class: "problem" }, UNPLACED),
-      result.withdrawal && withdrawalPanel(result.withdrawal),
       context.previews.length > 0 && optionsPanel(context.exam, player),
     ],
     details: panel(
@@ -83,15 +82,12 @@ export function colonoscopyView(context) {
       !cards.length && hint("No frame that was assessed reached the threshold."),
       cards.length > 0 && isRedrawn(result) && hint(BENIGN_CAVEAT),
     ),
-    labels: { describe, editor, draw },
+    labels: { editor, draw },
   };
 }
 
 /** A live stream's episodes have no pictures. */
 const isRedrawn = ({ images }) => images.some(({ kind }) => kind in CAPTIONS);
-
-const describe = ({ episodes }) =>
-  episodes.length ? `Polyp in view: ${episodes.map(span).join(", ")}` : "No polyp";
 
 const isUnplaced = ({ exam, previews, crops }) =>
   exam.result.model.outlines && previews.length > crops.length;
@@ -100,21 +96,6 @@ function picturesOf(episode, { images }) {
   const own = images.filter(({ time_s }) => time_s !== null && at([episode], time_s));
   return Object.keys(CAPTIONS).flatMap((kind) => own.filter((image) => image.kind === kind));
 }
-
-const withdrawalPanel = ({ start_s, end_s, duration_s, assessed_share }) =>
-  panel(
-    "Withdrawal time",
-    h(
-      "div",
-      { class: "row apart" },
-      headline(clock(duration_s)),
-      h("p", {}, `${assessed_share === 1 ? "All" : percent(assessed_share)} of it assessed`),
-    ),
-    hint(
-      `From the caecum at ${preciseClock(start_s)} to the end of the last frame that was `,
-      `assessed, at ${preciseClock(end_s)}.`,
-    ),
-  );
 
 function optionsPanel(exam, player) {
   const [problem, isVideo] = [problemLine(), !isStills(exam.result)];
@@ -151,9 +132,11 @@ function card({ exam: { result }, signal }, index, images, player) {
       "div",
       {},
       h("h3", {}, title),
-      hint(span(episode)),
-      hint(`Peak score ${episode.peak_score.toFixed(2)}`),
-      button(`Go to ${preciseClock(peakS)}`, () => player.reveal(peakS)),
+      hint((isStills(result) ? fileSpan : span)(episode)),
+      hint(`Peak score ${chance(episode.peak_score)}`),
+      button(`Go to ${isStills(result) ? `file ${peakS + 1}` : preciseClock(peakS)}`, () =>
+        player.reveal(peakS),
+      ),
     ),
     images.map(figure),
     isRedrawn(result) && !images.length && hint("Only the highest episodes have pictures."),

@@ -1,5 +1,5 @@
 import { h } from "../lib/dom.js";
-import { list, percent, words } from "../lib/format.js";
+import { chance, list, words } from "../lib/format.js";
 import { HOURS } from "../lib/vocabulary.js";
 import { headline } from "../ui/answers.js";
 import { BENIGN_CAVEAT, comparison } from "../ui/comparison.js";
@@ -14,6 +14,9 @@ const INVITATIONS = {
   stills:
     "Drag the centre, turn the 12, or change stages. A stage's sharpest still is its keyframe.",
 };
+
+/** A review's hours are those of the dial that was run, and not of the one on the screen. */
+const UNRUN = "The dial or its pictures were changed. Press Run again or Reset before you review.";
 
 export async function colposcopyView(context) {
   const { result } = context.exam;
@@ -42,7 +45,7 @@ export async function colposcopyView(context) {
     viewer: h("div", { class: "stack" }, pictures.element, changes.element, hint(BENIGN_CAVEAT)),
     findings: findings(result),
     labels: {
-      describe: ({ biopsy_hours }) => `Biopsy sites: ${sites(biopsy_hours).toLowerCase()}`,
+      obstacle: () => changes.isChanged() && UNRUN,
       editor: (earlier) => hourEditor((earlier ?? result).biopsy_hours),
     },
   };
@@ -57,7 +60,7 @@ function findings({ hours, biopsy_hours, model }) {
       { class: biopsy_hours.includes(hour) ? "biopsy" : null },
       h("span", { class: "hour" }, hour),
       meter(probability),
-      percent(probability),
+      chance(probability),
     );
   return panel(
     "Suggested biopsy sites",
@@ -65,7 +68,7 @@ function findings({ hours, biopsy_hours, model }) {
     h("ul", { class: "hours", "aria-label": "Each hour's probability" }, hours.map(entry)),
     hint(
       "Yellow shades each hour by its probability. Blue marks the peak of each suspicious area",
-      model.threshold ? `, from ${percent(model.threshold)} up.` : ".",
+      model.threshold ? `, from ${chance(model.threshold)} up.` : ".",
     ),
   );
 }

@@ -10,7 +10,7 @@ import { lane, ribbon } from "../ui/lanes.js";
 import { lazyPicture } from "../ui/picture.js";
 import { durationOf, isStills, player } from "../ui/player.js";
 
-/** `onChange` gets the options that the user changed, and the stage if it was one stage. */
+/** `onChange` gets the options that the user changed. */
 export function keyframes(context, onChange) {
   const strip = isStills(context.exam.result) ? stillStrip : videoStrip;
   return h("ul", { class: "keyframes", "aria-label": "Keyframes" }, strip(context, onChange));
@@ -43,7 +43,7 @@ function videoStrip(context, onChange) {
       given[stage] = timeS;
       draw(timeS, "changed");
       item.lastChild.focus();
-      onChange({ stage_times_s: { ...given } }, stage);
+      onChange({ stage_times_s: { ...given } });
     }
 
     draw(found?.time_s, found && roleOf(found, result));
@@ -66,7 +66,7 @@ function stillStrip(context, onChange) {
   });
 
   function report() {
-    onChange({ stages: selects.map((select) => select.value) }, null);
+    onChange({ stages: selects.map((select) => select.value) });
   }
 
   return selects.map((select, position) =>

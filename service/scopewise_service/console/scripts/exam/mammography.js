@@ -1,5 +1,5 @@
 import { h } from "../lib/dom.js";
-import { percent, words } from "../lib/format.js";
+import { chance, words } from "../lib/format.js";
 import { badge } from "../ui/answers.js";
 import { BENIGN_CAVEAT, comparison } from "../ui/comparison.js";
 import { choice, hint, meter, panel } from "../ui/controls.js";
@@ -39,7 +39,7 @@ export async function mammographyView({ exam: { result }, signal }) {
           h(
             "p",
             { class: "figures" },
-            h("strong", {}, percent(one.probability)),
+            h("strong", {}, chance(one.probability)),
             isSuspected(one) && badge("Suspicious", "warning"),
           ),
           meter(one.probability),
@@ -66,15 +66,8 @@ export async function mammographyView({ exam: { result }, signal }) {
     findings: panel(
       "Probability of malignancy",
       h("div", { class: "answer" }, sides.map(score)),
-      threshold && hint(`The model's threshold is ${percent(threshold)}.`),
+      threshold && hint(`The model's threshold is ${chance(threshold)}.`),
     ),
-    labels: { describe, editor },
+    labels: { editor },
   };
 }
-
-const describe = ({ sides }) =>
-  sides
-    .map(
-      ({ side, malignant }) => `${words(side)}: ${malignant ? "malignant" : "benign or normal"}.`,
-    )
-    .join(" ");

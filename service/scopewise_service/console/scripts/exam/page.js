@@ -6,20 +6,18 @@ import { moment, shortId, words } from "../lib/format.js";
 import { sleep } from "../lib/numbers.js";
 import { hasEnded } from "../lib/vocabulary.js";
 import { headline } from "../ui/answers.js";
-import { caveats, unassessedLines } from "../ui/caveats.js";
-import { hint, panel } from "../ui/controls.js";
-import { isStills } from "../ui/player.js";
+import { caveats } from "../ui/caveats.js";
+import { hint, panel, row } from "../ui/controls.js";
 import { actions } from "./actions.js";
 import { colonoscopyView } from "./colonoscopy.js";
 import { colposcopyView } from "./colposcopy.js";
-import { withHoles } from "./holes.js";
 import { mammographyView } from "./mammography.js";
 import { reviewPanel } from "./review.js";
 import { surgeryView } from "./surgery.js";
 import { unassessedView } from "./unassessed.js";
 
 // A view has a `viewer`, its `findings` and any `details`. Its `labels` are what a review needs:
-// `describe(findings)`, `editor(findings)` and perhaps `draw(findings)`.
+// `editor(findings)`, and perhaps `draw(findings)` and an `obstacle()` to labelling just now.
 const VIEWS = {
   colposcopy: colposcopyView,
   colonoscopy: colonoscopyView,
@@ -32,8 +30,11 @@ export async function examPage(signal, id) {
   const exam = await getJson(`/v1/exams/${id}`, signal);
   if (hasEnded(exam)) return endedExam(exam, signal);
   const [bar, status] = [h("progress", { "aria-label": "Analysis" }), h("p", { role: "status" })];
-  const page = h("div", { class: "page" }, heading(exam), panel("Analysis", status, bar));
-  untilEnded(exam, bar, status, signal)
+  // It stands apart from the status, or a screen reader would read out every step.
+  const percentage = h("p", {});
+  const progress = panel("Analysis", row(status, percentage), bar);
+  const page = h("div", { class: "page" }, heading(exam), progress);
+  untilEnded(exam, { bar, status, percentage }, signal)
     .then((ended) => endedExam(ended, signal))
     .then(
       (content) => show(page, content),
@@ -42,13 +43,14 @@ export async function examPage(signal, id) {
   return page;
 }
 
-async function untilEnded(exam, bar, status, signal) {
+async function untilEnded(exam, { bar, status, percentage }, signal) {
   let trouble = null;
   while (!hasEnded(exam)) {
     const isRunning = exam.status === "running";
     const text = trouble ?? (isRunning ? "Analysing…" : "Waiting in the queue…");
     if (status.textContent !== text) show(status, text);
     if (isRunning && exam.progress) bar.value = exam.progress;
+    show(percentage, isRunning && `${Math.floor(100 * exam.progress)}%`);
     await sleep(POLL_S, signal);
     try {
       [exam, trouble] = [await getJson(`/v1/exams/${exam.id}`, signal), null];
@@ -61,18 +63,19 @@ async function untilEnded(exam, bar, status, signal) {
 }
 
 async function endedExam(exam, signal) {
-  const result = exam.result && withHoles(exam.result);
-  if (!result)
+  if (!exam.result)
     return [heading(exam), panel("Analysis", headline("Failed"), h("p", {}, exam.error))];
-  const [{ times_s: previews, crops }, { reviews }] = await Promise.all([
+  const [{ times_s: previews, crops }, summary] = await Promise.all([
     getJson(`/v1/exams/${exam.id}/previews`, signal),
-    getJson(`/v1/exams/${exam.id}/reviews`, signal),
+    getJson(`/v1/exams/${exam.id}/summary`, signal),
   ]);
+  const result = { ...exam.result, not_assessed: summary.not_assessed, length_s: summary.length_s };
   const makeView = result.assessed ? VIEWS[exam.task] : unassessedView;
-  const view = await makeView({ exam: { ...exam, result }, previews, crops, signal });
+  const view = await makeView({ exam: { ...exam, result }, summary, previews, crops, signal });
+  const standing = h("div", { class: "stack" });
   return [
     heading(exam),
-    caveats(result.model, result.warnings, unassessedLines(result.not_assessed, isStills(result))),
+    caveats(result.model, summary.warnings, summary.gaps),
     h(
       "div",
       { class: "workspace" },
@@ -80,14 +83,23 @@ async function endedExam(exam, signal) {
       h(
         "div",
         { class: "stack" },
+        result.assessed && conclusion(summary, standing),
         view.findings,
-        view.labels && reviewPanel(exam, reviews, view.labels),
+        view.labels && reviewPanel({ exam, summary, signal }, view.labels, standing),
       ),
     ),
     view.details,
     modelFacts(result),
   ];
 }
+
+const conclusion = (summary, standing) =>
+  panel(
+    "Conclusion",
+    standing,
+    h("p", {}, summary.conclusion),
+    summary.footnote && hint(summary.footnote),
+  );
 
 function heading(exam) {
   const earlier = exam.rerun_of;
@@ -110,5 +122,6 @@ function heading(exam) {
 const modelFacts = ({ model, seed }) =>
   hint(
     `${model.name} ${model.version} (${model.sha256.slice(0, 12)}), seed ${seed}, `,
+    model.threshold !== null && `threshold ${model.threshold}, `,
     `on ${model.provider}. ${model.intended_use}`,
   );

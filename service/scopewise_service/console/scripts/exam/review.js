@@ -1,20 +1,22 @@
 // A clinician's verdict. The model's answer stays on the page beside it.
 
-import { postJson } from "../api/http.js";
+import { getJson, postJson } from "../api/http.js";
 import { h, show } from "../lib/dom.js";
-import { count, moment, words } from "../lib/format.js";
-import { badge } from "../ui/answers.js";
+import { count } from "../lib/format.js";
+import { protectWork } from "../lib/leaving.js";
+import { verdictBadge } from "../ui/answers.js";
 import { button, field, hint, panel, problemLine, row } from "../ui/controls.js";
 
 const REVIEWER_ITEM = "scopewise-reviewer";
 
-/** `reviews` are the exam's so far, the newest first. */
-export function reviewPanel(exam, reviews, labels) {
+/** `standing` gets the latest verdict, to be shown beside the model's conclusion. */
+export function reviewPanel({ exam, summary, signal }, labels, standing) {
+  let [{ reviews }, isCorrected] = [summary, () => false];
   const problem = problemLine();
   const body = h("div", { class: "stack", tabindex: -1 });
   const text = (value) => h("input", { maxlength: 100, autocomplete: "off", value });
   const reviewer = text(sessionStorage.getItem(REVIEWER_ITEM));
-  const patient = text(reviews[0]?.patient);
+  const patient = text(summary.patient);
   const note = h("textarea", { maxlength: 2000, rows: 2 });
   const particulars = h(
     "details",
@@ -32,22 +34,32 @@ export function reviewPanel(exam, reviews, labels) {
 
   function turnTo(state) {
     show(problem.element);
+    isCorrected = () => false;
     state();
     body.focus({ preventScroll: true });
   }
 
+  function checkUnobstructed() {
+    const obstacle = labels.obstacle?.();
+    if (obstacle) throw new Error(obstacle);
+  }
+
   const saving = (verdict, findings = () => null) =>
     problem.guard(async () => {
-      const review = await postJson(`/v1/exams/${exam.id}/reviews`, {
+      if (verdict !== "rejected") checkUnobstructed();
+      await postJson(`/v1/exams/${exam.id}/reviews`, {
         verdict,
         findings: findings(),
         reviewer: reviewer.value,
-        patient: patient.value,
+        // A code that was left as it was may be out of date, so the server's stays.
+        patient: patient.value === patient.defaultValue ? "" : patient.value,
         note: note.value,
       });
       sessionStorage.setItem(REVIEWER_ITEM, reviewer.value);
-      reviews = [review, ...reviews];
-      note.value = "";
+      [note.value, isCorrected] = ["", () => false];
+      const latest = await getJson(`/v1/exams/${exam.id}/summary`, signal);
+      reviews = latest.reviews;
+      patient.value = patient.defaultValue = latest.patient;
       turnTo(reviewed);
     });
 
@@ -58,7 +70,13 @@ export function reviewPanel(exam, reviews, labels) {
       particulars,
       row(
         button("Accept", saving("accepted"), { class: "primary" }),
-        button("Correct…", () => turnTo(correcting)),
+        button(
+          "Correct…",
+          problem.guard(() => {
+            checkUnobstructed();
+            turnTo(correcting);
+          }),
+        ),
         button("Reject", saving("rejected")),
         reviews.length > 0 && button("Cancel", () => turnTo(reviewed)),
       ),
@@ -68,6 +86,14 @@ export function reviewPanel(exam, reviews, labels) {
 
   function correcting() {
     const editor = labels.editor(reviews[0]?.findings);
+    const before = JSON.stringify(editor.findings());
+    isCorrected = () => {
+      try {
+        return JSON.stringify(editor.findings()) !== before;
+      } catch {
+        return true; // A stretch has been typed, and not yet applied.
+      }
+    };
     const save = saving("corrected", () => ({ task: exam.task, ...editor.findings() }));
     show(
       body,
@@ -83,6 +109,13 @@ export function reviewPanel(exam, reviews, labels) {
   function reviewed() {
     const [latest, ...earlier] = reviews;
     labels.draw?.(latest.findings);
+    show(
+      standing,
+      row(
+        verdictBadge(latest.verdict),
+        latest.verdict === "rejected" && "Don't rely on the model's answer.",
+      ),
+    );
     const history = h("details", {}, h("summary", {}, count(earlier.length, "earlier review")));
     history.append(...earlier.map(entry));
     show(
@@ -97,15 +130,13 @@ export function reviewPanel(exam, reviews, labels) {
     h(
       "div",
       { class: "review" },
-      row(
-        badge(words(review.verdict), "affirmed"),
-        hint([review.reviewer, moment(review.created_at)].filter(Boolean).join(" · ")),
-      ),
-      review.findings && h("p", {}, labels.describe(review.findings)),
+      h("p", {}, h("strong", {}, review.statement)),
+      review.description && h("p", {}, review.description),
       review.patient && hint(`Patient ${review.patient}`),
       review.note && h("p", { class: "note" }, review.note),
     );
 
+  protectWork(() => isCorrected() || note.value !== "", signal);
   (reviews.length ? reviewed : deciding)();
   return panel("Review", body, problem.element);
 }

@@ -1,11 +1,11 @@
 import { h } from "../lib/dom.js";
-import { clock, count, span, words } from "../lib/format.js";
-import { joined, lasting } from "../lib/stretches.js";
+import { span, words } from "../lib/format.js";
+import { joined } from "../lib/stretches.js";
 import { phaseColour } from "../lib/vocabulary.js";
 import { phaseAnswer, phaseName } from "../ui/answers.js";
-import { button, cells, meter, panel, table } from "../ui/controls.js";
+import { button, cells, panel, table } from "../ui/controls.js";
 import { chart, lane, ribbon } from "../ui/lanes.js";
-import { durationOf } from "../ui/player.js";
+import { durationOf, readOf } from "../ui/player.js";
 import { recorded } from "./recorded.js";
 import { stretchEditor } from "./stretch-editor.js";
 
@@ -24,7 +24,7 @@ export function surgeryView(context) {
       text: phases.indexOf(segment.phase) + 1,
       title: `${words(segment.phase)}, ${span(segment)}`,
     }));
-  const uncertain = joined(doubts.map(({ start_s, end_s }) => ({ start_s, end_s })));
+  const uncertain = joined(doubts);
   const { player, readout, showReviewed } = recorded(context, {
     answers: result.steps,
     present: phaseAnswer,
@@ -44,7 +44,7 @@ export function surgeryView(context) {
       stretches: (earlier ?? result).segments,
       labels: [...labels, ["No phase", null]],
       nameOf: (segment) => words(segment.phase),
-      durationS: Math.max(durationS, result.segments.at(-1).end_s),
+      durationS: Math.max(readOf(result), result.segments.at(-1).end_s),
       player,
       onChange: (segments) => draw({ segments }),
     });
@@ -54,47 +54,30 @@ export function surgeryView(context) {
   return {
     viewer: player.element,
     findings: readout,
-    details: durations(result.segments, doubts, phases, player),
-    labels: { describe, editor, draw },
+    details: durations(context.summary.table, result, phases, player),
+    labels: { editor, draw },
   };
 }
 
-function secondOf({ time_s, phase }) {
+function secondOf({ time_s }) {
   const second = Math.floor(time_s + 1e-6);
-  return { start_s: second, end_s: second + 1, phase };
+  return { start_s: second, end_s: second + 1 };
 }
 
-function describe({ segments }) {
-  const phases = new Set(segments.map((segment) => segment.phase));
-  return `${count(phases.size, "phase")} in ${count(segments.length, "segment")}, as on the timeline`;
-}
-
-function durations(segments, doubts, phases, player) {
-  const entry = (phase) => {
-    const [own, doubted] = [segments, doubts].map((all) =>
-      all.filter((one) => one.phase === phase),
-    );
-    if (!own.length)
-      return h(
-        "tr",
-        { class: "absent" },
-        cells(phaseName(phase, phases), "Not seen", "", "", "", ""),
-      );
-    // A segment starts on a whole second, and its first frame may come later in that second.
-    const visit = () => player.reveal(own[0].start_s + 0.999);
+/** The server's table has a row for each phase that was seen, in the model's order. */
+function durations([headings, ...rows], { steps }, phases, player) {
+  const entry = (phase, index) => {
+    const [name, own] = [
+      phaseName(phase, phases),
+      rows.find(([cell]) => parseInt(cell) === index + 1),
+    ];
+    if (!own) return h("tr", { class: "absent" }, cells(name, "Not seen", "", "", ""));
+    const visit = () => player.reveal(steps.find((step) => step.phase === phase).time_s);
     return h(
       "tr",
       {},
-      cells(
-        phaseName(phase, phases),
-        clock(lasting(own)),
-        meter(lasting(own) / lasting(segments)),
-        clock(lasting(doubted)),
-        own.length,
-        button(clock(own[0].start_s), visit, { class: "link" }),
-      ),
+      cells(name, ...own.slice(1, -1), button(own.at(-1), visit, { class: "link" })),
     );
   };
-  const headings = ["Phase", "Duration", "Share", "Uncertain", "Segments", "First at"];
   return panel("Phases", h("div", { class: "durations" }, table(headings, phases.map(entry))));
 }

@@ -3,7 +3,7 @@
 import { h, show } from "../lib/dom.js";
 import { bytes } from "../lib/format.js";
 import { SIDES, STAGES } from "../lib/vocabulary.js";
-import { option } from "../ui/controls.js";
+import { button, option } from "../ui/controls.js";
 
 const PER_FILE = {
   colposcopy: { name: "stages", noun: "stage", values: STAGES, otherwise: "Find the stage" },
@@ -13,6 +13,7 @@ const byName = new Intl.Collator(undefined, { numeric: true });
 
 export function filePicker(onChange) {
   let [files, selects, task] = [[], [], null];
+  const selectOf = new Map();
   const listing = h("ol", { class: "files" });
   const input = h("input", { type: "file", multiple: true, onchange: () => take(input.files) });
   const zone = h(
@@ -33,16 +34,29 @@ export function filePicker(onChange) {
 
   function take(chosen) {
     // The order of a drop is arbitrary, and that of stills matters.
-    files = [...chosen].sort((a, b) => byName.compare(a.name, b.name));
+    const batch = [...chosen].sort((a, b) => byName.compare(a.name, b.name));
     input.value = "";
+    keep([...files, ...batch.filter((file) => !files.some((held) => isSame(held, file)))]);
+  }
+
+  function keep(kept) {
+    files = kept;
+    for (const file of selectOf.keys()) if (!files.includes(file)) selectOf.delete(file);
     list();
     onChange();
   }
 
+  function remove(file) {
+    keep(files.filter((held) => held !== file));
+    input.focus();
+  }
+
   function list() {
-    const isVideo = files.length === 1 && files[0].type.startsWith("video/");
-    const asked = !isVideo && PER_FILE[task];
-    selects = asked ? files.map((file) => selectFor(file, asked)) : [];
+    const asked = !files.every((file) => file.type.startsWith("video/")) && PER_FILE[task];
+    for (const file of asked ? files : []) {
+      if (!selectOf.has(file)) selectOf.set(file, selectFor(file, asked));
+    }
+    selects = asked ? files.map((file) => selectOf.get(file)) : [];
     const entry = (file, index) =>
       h(
         "li",
@@ -50,6 +64,7 @@ export function filePicker(onChange) {
         h("span", { class: "file-name" }, file.name),
         h("span", { class: "hint" }, bytes(file.size)),
         selects[index],
+        button("×", () => remove(file), { class: "quiet", "aria-label": `Remove ${file.name}` }),
       );
     show(listing, files.map(entry));
   }
@@ -65,12 +80,15 @@ export function filePicker(onChange) {
   function setTask(name) {
     if (name === task) return;
     task = name;
+    selectOf.clear();
     list();
   }
 
   const element = h("div", { class: "stack" }, zone, listing);
-  return { element, chosen, setTask, clear: () => take([]) };
+  return { element, chosen, setTask, clear: () => keep([]) };
 }
+
+const isSame = (a, b) => ["name", "size", "lastModified"].every((fact) => a[fact] === b[fact]);
 
 const selectFor = (file, { noun, values, otherwise }) =>
   h(

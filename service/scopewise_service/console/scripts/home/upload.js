@@ -18,7 +18,10 @@ export function uploadPanel(limits) {
   const polyps = polypOptions();
   const bar = h("progress", { "aria-label": "Upload" });
   const status = h("p", { class: "hint", role: "status" });
-  const cancel = button("Cancel upload", () => transfer.abort());
+  const cancel = button("Cancel upload", () => {
+    transfer.abort();
+    show(status, "Cancelling…");
+  });
   const sending = h("div", { class: "stack", hidden: true }, bar, row(cancel));
   const submit = h("button", { class: "primary" }, "Analyse");
   const inputs = h(
@@ -62,9 +65,12 @@ export function uploadPanel(limits) {
       const exam = await upload(order, { onProgress, signal: transfer.signal });
       picker.clear();
       if (element.isConnected) location.hash = `#/exams/${exam.id}`;
+      show(status);
+    } catch (error) {
+      show(status, error.name === "AbortError" && "The upload was cancelled.");
+      throw error;
     } finally {
       setSending(false);
-      show(status, transfer.signal.aborted && "The upload was cancelled.");
     }
   }
 

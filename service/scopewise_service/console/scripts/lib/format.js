@@ -1,15 +1,18 @@
-// Numbers and names as people read them.
+// Numbers and names as people read them. Those that reports have too are written the same way.
 
 /** 1:05, or 1:02:05. With `tenths`, 1:05.4. */
 export function clock(timeS, { tenths = false } = {}) {
-  const ticks = tenths ? Math.round(timeS * 10) : 10 * Math.floor(timeS + 1e-6);
+  const ticks = tenths ? roundToEven(timeS * 10) : 10 * Math.floor(timeS + 1e-6);
   const [hours, minutes, seconds] = [ticks / 36000, (ticks / 600) % 60, (ticks / 10) % 60].map(
     Math.floor,
   );
   const two = (number) => String(number).padStart(2, "0");
   const whole = hours ? `${hours}:${two(minutes)}:${two(seconds)}` : `${minutes}:${two(seconds)}`;
-  return tenths && ticks % 10 ? `${whole}.${ticks % 10}` : whole;
+  return tenths ? `${whole}.${ticks % 10}` : whole;
 }
+
+/** The server breaks ties in this way, and four frames a second have many. */
+const roundToEven = (value) => (value % 1 === 0.5 ? 2 * Math.round(value / 2) : Math.round(value));
 
 export const preciseClock = (timeS) => clock(timeS, { tenths: true });
 
@@ -22,20 +25,23 @@ export function parseClock(text) {
 
 export const span = (one) => `${preciseClock(one.start_s)}–${preciseClock(one.end_s)}`;
 
-/** Never 0% or 100% by rounding alone, which would read as certainty. */
-export function percent(share) {
-  const rounded = Math.round(100 * share);
-  return rounded > 99 ? ">99%" : rounded < 1 ? "<1%" : `${rounded}%`;
+/** Never 0 or 1 by rounding alone, which would read as certainty. */
+export function chance(probability) {
+  const text = probability.toFixed(2);
+  return { "0.00": "<0.01", "1.00": ">0.99" }[text] ?? text;
 }
 
-export const interval = ([low, high]) => `${Math.round(100 * low)}–${Math.round(100 * high)}%`;
+export const interval = ([low, high]) => `${low.toFixed(2)}–${high.toFixed(2)}`;
+
+/** Stills are timed by their position. */
+export const fileSpan = ({ start_s, end_s }) =>
+  end_s - start_s > 1 ? `file ${start_s + 1} to file ${end_s}` : `file ${start_s + 1}`;
 
 export const count = (number, noun) => `${number} ${noun}${number === 1 ? "" : "s"}`;
 
 export const list = (items) => new Intl.ListFormat("en-GB").format(items.map(String));
 
-export const moment = (iso) =>
-  new Date(iso).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
+export const moment = (iso) => `${new Date(iso).toISOString().slice(0, 16).replace("T", " ")} UTC`;
 
 export function bytes(size) {
   const power = Math.min(Math.floor(Math.log10(size || 1) / 3), 3);

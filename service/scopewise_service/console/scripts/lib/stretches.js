@@ -3,9 +3,6 @@
 export const at = (stretches, timeS) =>
   stretches.find((one) => one.start_s <= timeS + 1e-6 && timeS + 1e-6 < one.end_s);
 
-export const lasting = (stretches) =>
-  stretches.reduce((sum, one) => sum + one.end_s - one.start_s, 0);
-
 /** Joins the neighbours that touch and have the same phase, or none. */
 export function joined(stretches) {
   const result = [];

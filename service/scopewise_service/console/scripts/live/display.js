@@ -42,9 +42,8 @@ export function liveDisplay(video, signal) {
 
   function showReply(reply, pictureTakenAt) {
     if (!(reply.type in PRESENTERS)) return;
-    const gapMs = pictureTakenAt - (takenAt ?? pictureTakenAt);
     takenAt = pictureTakenAt;
-    caveats.note(reply, gapMs > STALE_AFTER_MS ? gapMs / 1000 : 0);
+    caveats.note(reply);
     show(answer, PRESENTERS[reply.type](reply, model));
     show(delay, `Delay ${Math.round(performance.now() - takenAt)} ms, from picture to answer`);
     isInterrupted = false;
@@ -74,5 +73,6 @@ export function liveDisplay(video, signal) {
   const ticker = setInterval(checkAge, 200);
   signal.addEventListener("abort", () => clearInterval(ticker));
   const element = panel("Now", answer, delay, alarm.sound, spoken);
-  return { band, monitor: alarm.element, element, reset, showReady, showReply, interrupt };
+  const showGap = (gap) => caveats.noteGap(gap);
+  return { band, showGap, monitor: alarm.element, element, reset, showReady, showReply, interrupt };
 }

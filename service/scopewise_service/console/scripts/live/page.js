@@ -4,10 +4,12 @@ import { getModels } from "../api/http.js";
 import { LiveStream } from "../api/stream.js";
 import { h, show } from "../lib/dom.js";
 import { badge } from "../ui/answers.js";
-import { button, panel, problemLine, row } from "../ui/controls.js";
+import { button, newId, panel, problemLine, row } from "../ui/controls.js";
 import { liveDisplay } from "./display.js";
 import { sendFrames } from "./sender.js";
 import { liveSetup } from "./setup.js";
+
+const UNREACHED = "The server is out of reach. The exam is saved as soon as it is back.";
 
 export async function livePage(signal) {
   const models = await getModels(signal);
@@ -16,9 +18,10 @@ export async function livePage(signal) {
   const display = liveDisplay(video, signal);
   const setup = liveSetup(models, display.reset, signal);
   const status = h("p", { class: "row", role: "status" }, badge("Not started"));
-  const starter = h("button", { class: "primary" }, "Start");
-  const stopper = button("Stop", () => stream.end(), { hidden: true });
-  let stream = null;
+  const formId = newId();
+  const starter = h("button", { class: "primary", form: formId }, "Start");
+  const stopper = button("Stop", () => stop(), { hidden: true });
+  let [stream, stop] = [null, () => {}];
   video.muted = true;
 
   async function start() {
@@ -26,23 +29,25 @@ export async function livePage(signal) {
     const source = await setup.open(video);
     if (signal.aborted) return source.close();
     display.reset(query.task);
+    let isStopped = false;
     const own = new LiveStream(query, {
       onReady(ready) {
         display.showReady(ready);
         show(status, badge("Live", "affirmed"));
       },
       onReply(reply, takenAt) {
+        if (isStopped) return;
         display.showReply(reply, takenAt);
         sender.offer();
       },
+      onGap: display.showGap,
       onLost(cause) {
+        if (isStopped) return show(status, badge("Ending…", "warning"), UNREACHED);
         display.interrupt("The connection was lost");
         show(status, badge("Reconnecting…", "warning"), cause);
       },
       onOver(error) {
-        sender.stop();
-        display.interrupt("The stream has ended");
-        source.close();
+        letGo();
         setStream(null);
         const exam =
           !error && own.id && h("a", { href: `#/exams/${own.id}` }, "Open it as an exam");
@@ -51,10 +56,25 @@ export async function livePage(signal) {
       },
     });
     const sender = sendFrames(video, source, own);
+
+    function letGo() {
+      if (isStopped) return;
+      isStopped = stopper.hidden = true;
+      sender.stop();
+      display.interrupt("The stream has ended");
+      source.close();
+    }
+
+    stop = () => {
+      if (isStopped) return;
+      letGo();
+      show(status, badge("Ending…"));
+      own.end(sender.nowS());
+    };
     source.ended.then((fault) => {
       if (stream !== own) return;
       show(problem.element, fault);
-      own.end();
+      stop();
     });
     setStream(own);
     show(status, badge("Connecting…"));
@@ -67,22 +87,19 @@ export async function livePage(signal) {
     (stream ? stopper : starter).focus({ preventScroll: true });
   }
 
-  signal.addEventListener("abort", () => stream?.end());
+  signal.addEventListener("abort", () => stop());
+  addEventListener("pagehide", () => stop(), { signal });
   addEventListener("beforeunload", (event) => stream && event.preventDefault(), { signal });
-  const form = h(
-    "form",
-    { class: "stack", onsubmit: problem.guard(start) },
-    setup.element,
-    row(starter),
-  );
+  const form = h("form", { id: formId, onsubmit: problem.guard(start) }, setup.element);
   return [
-    h("header", { class: "heading" }, h("h1", {}, "Live"), row(status, stopper)),
+    h("header", { class: "heading" }, h("h1", {}, "Live"), row(status, starter, stopper)),
+    problem.element,
     display.band,
     h(
       "div",
       { class: "workspace" },
       h("div", { class: "viewer" }, display.monitor),
-      h("div", { class: "stack" }, display.element, panel("Stream", form, problem.element)),
+      h("div", { class: "stack" }, display.element, panel("Stream", form)),
     ),
   ];
 }

@@ -12,11 +12,11 @@ const LEAST_OUTLINED_GAP_S = 1 / 40;
  */
 export function sendFrames(video, source, stream) {
   const canvas = document.createElement("canvas");
-  let [request, unsent, lastS] = [null, null, -Infinity];
+  let [request, unsent, newest, lastS] = [null, null, null, -Infinity];
 
   function notePicture() {
     request = video.requestVideoFrameCallback(notePicture);
-    unsent = { timeS: source.timeS(), takenAt: performance.now() };
+    unsent = newest = { timeS: source.timeS(), takenAt: performance.now() };
     offer();
   }
 
@@ -28,8 +28,11 @@ export function sendFrames(video, source, stream) {
     stream.send(snapshot(video, canvas), timeS, takenAt);
   }
 
+  /** The stream's clock runs on while its source stalls. */
+  const nowS = () => (newest ? newest.timeS + (performance.now() - newest.takenAt) / 1000 : null);
+
   request = video.requestVideoFrameCallback(notePicture);
-  return { offer, stop: () => video.cancelVideoFrameCallback(request) };
+  return { offer, nowS, stop: () => video.cancelVideoFrameCallback(request) };
 }
 
 function snapshot(video, canvas) {

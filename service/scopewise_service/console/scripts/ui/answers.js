@@ -1,13 +1,16 @@
 // One frame's answer, as an exam and the live page both show it.
 
 import { h } from "../lib/dom.js";
-import { interval, percent, words } from "../lib/format.js";
+import { chance, interval, words } from "../lib/format.js";
 import { phaseColour } from "../lib/vocabulary.js";
 import { hint, meter } from "./controls.js";
 
 export const headline = (...content) => h("p", { class: "headline" }, content);
 
 export const badge = (text, kind = "") => h("span", { class: `badge ${kind}` }, text);
+
+export const verdictBadge = (verdict) =>
+  badge(words(verdict), verdict === "rejected" ? "warning" : "affirmed");
 
 export function phaseName(phase, phases) {
   const index = phases.indexOf(phase);
@@ -24,7 +27,7 @@ export function phaseAnswer({ phase, probabilities, intervals, confident, predic
       "div",
       { class: "other" },
       phaseName(name, phases),
-      hint(`${percent(probabilities[name])} (${interval(intervals[name])})`),
+      hint(`${chance(probabilities[name])} (${interval(intervals[name])})`),
       bar(name),
     );
   return [
@@ -32,7 +35,7 @@ export function phaseAnswer({ phase, probabilities, intervals, confident, predic
     h(
       "p",
       { class: "figures" },
-      h("strong", {}, percent(probabilities[phase])),
+      h("strong", {}, chance(probabilities[phase])),
       ` interval ${interval(intervals[phase])}`,
       confident ? badge("Confident") : badge("Uncertain", "warning"),
     ),
@@ -57,7 +60,7 @@ export function polypScore({ score }, { threshold, outlines }) {
     h(
       "p",
       { class: "figures" },
-      h("strong", {}, `Score ${score.toFixed(2)}`),
+      h("strong", {}, `Score ${chance(score)}`),
       hasThreshold && ` threshold ${threshold.toFixed(2)}`,
     ),
     meter(score),

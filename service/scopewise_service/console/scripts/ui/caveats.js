@@ -1,10 +1,7 @@
 // What a reader has to know about an answer. It sticks to the top, so it is always in view.
 
 import { h } from "../lib/dom.js";
-import { clock, span, words } from "../lib/format.js";
-import { lasting } from "../lib/stretches.js";
 
-const LISTED = 3;
 // What else sticks or scrolls has to stay clear of the band.
 const heights = new ResizeObserver(([{ target }]) =>
   document.documentElement.style.setProperty("--caveats-height", `${target.offsetHeight}px`),
@@ -31,15 +28,3 @@ export function caveats(model, warnings, unassessed) {
   heights.observe(band);
   return band;
 }
-
-export function unassessedLines(stretches, isStills) {
-  return [...Map.groupBy(stretches, (one) => one.reason)].map(([reason, all]) => {
-    const places = all.slice(0, LISTED).map(isStills ? files : span);
-    const more = all.length - places.length;
-    if (more) places.push(`${more} more${isStills ? "" : `, ${clock(lasting(all))} in all`}`);
-    return `${words(reason)}: ${places.join(", ")}`;
-  });
-}
-
-const files = ({ start_s, end_s }) =>
-  end_s - start_s > 1 ? `files ${start_s + 1}–${end_s}` : `file ${start_s + 1}`;

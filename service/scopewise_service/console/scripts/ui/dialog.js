@@ -2,7 +2,7 @@ import { h } from "../lib/dom.js";
 import { button, newId, problemLine } from "./controls.js";
 
 /** Resolves to whether the user confirmed. If `action` throws, the dialog stays and says why. */
-export function ask(title, content, confirmLabel, action = () => {}) {
+export function ask(title, content, confirmLabel, action = () => {}, declineLabel = "Cancel") {
   const [id, problem] = [newId(), problemLine()];
   const onsubmit = problem.guard(async () => {
     await action();
@@ -11,7 +11,7 @@ export function ask(title, content, confirmLabel, action = () => {}) {
   const buttons = h(
     "div",
     { class: "row end" },
-    button("Cancel", () => dialog.close()),
+    button(declineLabel, () => dialog.close()),
     h("button", { class: "primary" }, confirmLabel),
   );
   const form = h("form", { class: "stack", onsubmit }, content, problem.element, buttons);

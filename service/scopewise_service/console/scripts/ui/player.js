@@ -14,8 +14,11 @@ const NO_PREVIEWS = "No pictures are stored: the exam was live, or its recording
 
 export const isStills = (result) => result.input.duration_s === 0;
 
-/** Stills last a second each. */
-export const durationOf = (result) => result.input.duration_s || result.input.frames_read;
+/** This includes the missing end of a file that was cut. */
+export const durationOf = (result) => result.length_s;
+
+/** This is the part that has frames, and so can be labelled. Stills last a second each. */
+export const readOf = ({ input }) => input.duration_s || input.frames_read;
 
 /**
  * `onShow` gets the time of each picture as it appears, so what it shows belongs to that picture.

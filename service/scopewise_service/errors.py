@@ -26,6 +26,7 @@ _CODES = {
     405: "no_such_route",
     408: "upload_stalled",
     413: "past_limit",
+    426: "upgrade_required",
     429: "queue_full",
     500: "server_error",
     503: "storage_unavailable",

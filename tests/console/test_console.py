@@ -121,6 +121,7 @@ def test_an_upload_is_refused_with_its_cause_and_can_be_cancelled(visit, server,
         expect(page.get_by_text("The upload was cancelled.")).to_be_visible()
     assert server.get("/v1/exams").json() == before
     visit.check_usable_on_a_tablet()
+    page.get_by_role("button", name="Remove").click()
 
 
 def test_a_running_exam_is_listed_and_can_be_erased(visit, server, videos):
@@ -564,7 +565,7 @@ def test_the_screen_and_all_four_reports_give_one_account(visit, server, task):
 
     if task == "surgery":
         seen = page.locator(".durations tbody tr:not(.absent)").all()
-        assert seen
+        assert len(seen) > 1
         for entry in seen:
             number, name = entry.locator(".phase > span").all_text_contents()
             figures = entry.get_by_role("cell").all_text_contents()[1:]
@@ -713,3 +714,21 @@ def test_a_live_stream_whose_key_is_refused_says_so(visit, tmp_path):
         visit.button("Cancel").click()
         expect(visit.page.get_by_role("alert")).to_have_text("The server needs an API key.")
         expect(visit.button("Start")).to_be_visible()
+
+
+def test_a_stream_that_cannot_open_on_a_server_that_answers_gives_up_and_says_why(visit):
+    visit.open("live")
+    visit.page.get_by_label("Model").select_option("surgery-phantom")
+    # A proxy that drops the upgrade fails the handshake in the same way.
+    visit.page.evaluate(
+        """() => {
+          const Socket = WebSocket;
+          window.WebSocket = function (address, protocols) {
+            return new Socket(address.href.replace("/v1/streams", "/v1/none"), protocols);
+          };
+        }"""
+    )
+    visit.button("Start").click()
+
+    expect(visit.page.get_by_role("alert")).to_contain_text("A proxy in front of it")
+    visit.page.reload()

@@ -27,7 +27,7 @@ def annotator_of(task: Task) -> Callable[[Any], Annotator]:
 
 def open_video(files: Sequence[Path]) -> VideoSource:
     if len(files) != 1 or isinstance(source := open_file(files[0]), Still):
-        raise InputError(NEEDS_VIDEO, code="no_video_report")
+        raise InputError(NEEDS_VIDEO)
     return source
 
 

@@ -10,6 +10,10 @@ const SILENCE_MS = 10_000;
 const ENDING_MS = 60_000;
 const LONGEST_RETRY_MS = 3000;
 const REFUSED = 1008;
+const MOST_FAILED_HANDSHAKES = 3;
+const NO_HANDSHAKE =
+  "The server answers, but a live connection can't be opened. " +
+  "A proxy in front of it may not pass WebSockets on. Ask whoever runs it.";
 const BRISK_MS = 40;
 const MOST_UNDER_WAY = 3;
 /** A stream that has been told to end is noted until it has, so that it outlasts a reload. */
@@ -33,6 +37,7 @@ export class LiveStream {
   #socket = null;
   #timer = null;
   #failures = 0;
+  #failedHandshakes = 0;
   #refusal = null;
   #isReady = false;
   #isEnding = false;
@@ -128,9 +133,13 @@ export class LiveStream {
     }
     this.#hangUp();
     this.#listeners.onLost?.(refusal?.text);
-    const denial = !wasReady && !refusal && (await whyDenied());
+    const { denial, isUp } = wasReady || refusal ? {} : await askServer();
     if (this.#isOver) return;
     if (denial) return this.#finish(denial, { isLeft: true });
+    // A stream that has begun is never given up while it might be resumed.
+    if (isUp && !this.id && ++this.#failedHandshakes >= MOST_FAILED_HANDSHAKES) {
+      return this.#finish(NO_HANDSHAKE);
+    }
     const pauseMs = Math.min(250 * 2 ** this.#failures++, LONGEST_RETRY_MS);
     this.#timer = setTimeout(() => this.#connect(), pauseMs);
   }
@@ -157,12 +166,12 @@ export class LiveStream {
 }
 
 /** A browser can't see why a handshake failed. A plain request can, and asks for another key. */
-async function whyDenied() {
+async function askServer() {
   try {
     await getJson("/v1/limits", AbortSignal.timeout(SILENCE_MS));
+    return { isUp: true };
   } catch (error) {
     const isDenied = error.status === 403 || !("status" in error || error.name === "AbortError");
-    if (isDenied) return error.message;
+    return { denial: isDenied && error.message };
   }
-  return null;
 }

@@ -94,12 +94,7 @@ async function endedExam(exam, signal) {
 }
 
 const conclusion = (summary, standing) =>
-  panel(
-    "Conclusion",
-    standing,
-    h("p", {}, summary.conclusion),
-    summary.footnote && hint(summary.footnote),
-  );
+  panel("Conclusion", standing, h("p", {}, summary.conclusion));
 
 function heading(exam) {
   const earlier = exam.rerun_of;

@@ -14,6 +14,7 @@ from scopewise_schemas.errors import InputError
 from scopewise_schemas.exams import Exam
 from scopewise_schemas.streams import (
     FrameReply,
+    Gap,
     Ready,
     Saved,
     ServerMessage,
@@ -142,7 +143,7 @@ class LiveStream:
             elif isinstance(message, Summary):
                 self._unread.append(message)
                 self._over = True
-            elif not isinstance(message, Ready) and message.seq == self._unanswered_seq:
+            elif not isinstance(message, Ready | Gap) and message.seq == self._unanswered_seq:
                 self._unread.append(message)
                 if isinstance(message, StreamError):
                     # It left no trace, so an empty file can hold its place.

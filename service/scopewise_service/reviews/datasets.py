@@ -70,7 +70,7 @@ def select(store: ExamStore, owner: str, task: Task, *, phantoms: bool) -> Datas
             patient = f"patient-{patients.get(codes.get(one.fingerprint, ''), ref.id)}"
             exams.append(ReviewedExam(ref, record, review.findings, facts.is_stills, patient))
         # A rejection is of one answer, so it leaves the labels of another exam as they are.
-        if review.findings and (phantoms or not review.by_phantom_model):
+        if review.findings:
             seen.add(one.fingerprint)
     return DatasetSelection(task, sorted(exams, key=lambda exam: exam.ref), left_out)
 

@@ -1,4 +1,7 @@
-"""python -m benchmarks.starters CHECK FOLDS DATA, where FOLDS is the --out of `crossvalidate`."""
+"""python -m benchmarks.starters CHECK FOLDS DATA, where FOLDS is the --out of `crossvalidate`.
+
+It may be a single bundle too, but not for `counterfactuals`, whose judge learns from other folds.
+"""
 
 import argparse
 import json

@@ -26,8 +26,9 @@ class Fold:
 
 
 def open_folds(folder: Path, data: str) -> list[Fold]:
-    runtime = Runtime()
-    analysers = [open_analyser(bundle, runtime) for bundle in sorted(folder.glob("fold-*/bundle"))]
+    """Open the folds of a cross-validation, or one bundle as a single fold."""
+    runtime, bundles = Runtime(), sorted(folder.glob("fold-*/bundle")) or [folder]
+    analysers = [open_analyser(bundle, runtime) for bundle in bundles]
     manifest = analysers[0].manifest
     cases = open_dataset(manifest.task, data, manifest.fps).sound().cases
     return [Fold(one, of_new_patients(one.manifest.provenance, cases)) for one in analysers]

@@ -2,8 +2,9 @@
 
 from datetime import datetime
 from enum import StrEnum
+from typing import Annotated
 
-from pydantic import ConfigDict
+from pydantic import ConfigDict, Field
 
 from scopewise_schemas.base import Schema, Seconds, Share, Task
 from scopewise_schemas.options import Options
@@ -62,7 +63,7 @@ class Rerun(Schema):
 class Previews(Schema):
     times_s: list[Seconds]
     """Each picture has its time here. It is empty if none were made, or they are erased."""
-    crops: list[tuple[Share, Share, Share, Share]] = []
+    crops: list[Annotated[tuple[Share, ...], Field(min_length=4, max_length=4)]] = []
     """These are each picture's left, top, right and bottom in the whole upright picture, over which
     a lesion's places run. Exams of early releases have none."""
 

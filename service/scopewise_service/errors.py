@@ -55,7 +55,11 @@ def binary(*media_types: str) -> Responses:
     Generators read a reply as the first type that they know, and some know only the generic one.
     """
     file = {"schema": {"type": "string", "format": "binary"}}
-    return {200: {"content": dict.fromkeys(("application/octet-stream", *media_types), file)}}
+    content = {
+        one: {"schema": {"type": "object"}} if one.endswith("json") else file
+        for one in ("application/octet-stream", *media_types)
+    }
+    return {200: {"content": content}}
 
 
 def documented(descriptions: Mapping[int, str]) -> Responses:

@@ -1,6 +1,7 @@
 """One module, so that one worker starts the browser and the server."""
 
 import io
+import json
 import re
 import zipfile
 
@@ -409,7 +410,8 @@ def test_a_live_colonoscopy_is_scored_and_a_file_that_cannot_play_is_refused(
 def test_a_live_polyp_is_outlined_and_its_alarm_is_like_no_other_state(visit, tmp_path):
     page, bar, outline = visit.page, *map(visit.page.locator, (".state", ".outlines .line[d]"))
     calm, polyp = (off_centre(COLON.picture(time_s)) for time_s in (0.4, POLYP_S))
-    pictures = [calm] * 100 + [0 * calm] * 100 + [polyp] * 300
+    pictures, replies = [calm] * 100 + [0 * calm] * 100 + [polyp] * 300, []
+    page.on("websocket", lambda socket: socket.on("framereceived", lambda r: replies.append(r)))
     visit.open("live")
     visit.radio("Colonoscopy").check()
     visit.radio("File").check()
@@ -437,10 +439,11 @@ def test_a_live_polyp_is_outlined_and_its_alarm_is_like_no_other_state(visit, tm
     check_outline_is_on_the_polyp(page, POLYP_S)
     page.set_viewport_size({"width": 1400, "height": 620})
     check_outline_is_on_the_polyp(page, POLYP_S)
-    # There is one alarm, unless the machine stalls. A chime has two tones.
+    # There is one alarm and one track, unless the machine stalls. A chime has two tones.
     alarms, announcements, tones = page.evaluate("[alarms, announcements, tones]")
     assert announcements == alarms
-    assert 2 <= tones <= 2 * alarms
+    tracks = {one["track"] for reply in replies for one in json.loads(reply).get("lesions", [])}
+    assert 2 <= tones <= 2 * len(tracks)
     visit.check_usable_on_a_tablet()
 
     page.locator("video").evaluate("video => video.pause()")

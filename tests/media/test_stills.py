@@ -5,6 +5,7 @@ import zlib
 
 import cv2
 import numpy as np
+import pillow_heif
 import pytest
 from PIL import ExifTags, Image, ImageCms
 
@@ -40,13 +41,29 @@ def exif(**tags):
     return data
 
 
-@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF"])
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF", "HEIF", "AVIF"])
 @pytest.mark.parametrize("orientation", STORED_FOR_ORIENTATION)
 def test_all_eight_exif_orientations(still, kind, orientation):
     stored = STORED_FOR_ORIENTATION[orientation](scene())
     quality = {} if kind == "TIFF" else {"quality": 95}
-    data = image_bytes(stored, kind, exif=exif(Orientation=orientation), **quality)
+    data = image_bytes(stored, kind, exif=exif(Orientation=orientation).tobytes(), **quality)
     assert difference(still(data), scene()) < 4
+
+
+@pytest.mark.parametrize("kind", ["HEIF", "AVIF"])
+def test_a_phones_picture_under_the_general_brand_and_cut_short(still, kind):
+    data = image_bytes(scene(), kind, quality=95)
+    assert difference(still(data[:8] + b"mif1" + data[12:]), scene()) < 4
+    with pytest.raises(InputError, match="cut short"):
+        still(data[:-500])
+
+
+def test_a_burst_of_ten_bit_heic_gives_its_primary_picture(still):
+    burst, file = pillow_heif.HeifFile(), io.BytesIO()
+    for number in (0, 999):
+        burst.add_frombytes("RGB;16", (160, 120), (scene(number) * np.uint16(257)).tobytes())
+    burst.save(file, quality=95, primary_index=1)
+    assert difference(still(file.getvalue()), scene(999)) < 4
 
 
 @pytest.mark.parametrize(
@@ -93,12 +110,13 @@ def test_a_cameras_second_picture_is_ignored(still):
     assert difference(decode_picture(data), scene()) < 4
 
 
-def test_an_embedded_profile_is_applied(still):
+@pytest.mark.parametrize(("kind", "within"), [("PNG", 1), ("HEIF", 4), ("AVIF", 4)])
+def test_an_embedded_profile_is_applied(still, kind, within):
     srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
     swapped = srgb.replace(b"rXYZ", b"____").replace(b"bXYZ", b"rXYZ").replace(b"____", b"bXYZ")
     swapped = swapped.replace("sRGB".encode("utf-16-be"), "sBGR".encode("utf-16-be"))
-    data = image_bytes(scene()[..., ::-1], "PNG", icc_profile=swapped)
-    assert difference(still(data), scene()) < 1
+    data = image_bytes(scene()[..., ::-1], kind, icc_profile=swapped, quality=95)
+    assert difference(still(data), scene()) < within
 
 
 def test_tags_stay_out_of_the_log(still, caplog):

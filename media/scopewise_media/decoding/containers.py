@@ -87,14 +87,10 @@ _WHITELISTS = {
 }
 
 _PLAYLIST = re.compile(rb"ffconcat|#EXTM3U|\[playlist\]|<MPD|<asx|^v=0\s", re.IGNORECASE)
-_OTHER_PICTURE = re.compile(rb"GIF8|....ftyp(hei[cx]|mif1|avif)", re.DOTALL)
 _ARCHIVE = (b"PK\x03\x04", b"\x1f\x8b", b"7z\xbc\xaf", b"Rar!")
 
 
 def open_container(file: BinaryIO) -> InputContainer:
-    if _OTHER_PICTURE.match(read_at(file, 0, 12)):
-        raise InputError("GIF, HEIC and AVIF are not read. Export the file as JPEG, PNG or MP4.")
-    file.seek(0)
     try:
         return av.open(file, "r", container_options=_WHITELISTS, metadata_errors="ignore")
     except av.FFmpegError:
@@ -148,9 +144,11 @@ def why_unreadable(file: BinaryIO) -> str:
         return f"The recording's header is damaged. {EXPORT_AGAIN}"
     if _PLAYLIST.search(head):
         return "The file is a playlist that names other files, not a video. Send the video itself."
+    if head.startswith(b"GIF8"):
+        return "GIF is not read. Export the file as JPEG, PNG or MP4."
     if head.startswith(_ARCHIVE):
         return "The file is an archive, not a video or a picture. Unpack it and send what it holds."
     return (
         "The file is not a video or a picture in a supported format, or its header is damaged. "
-        "Send MP4, MOV, MKV, WebM, AVI, WMV, MPEG, DICOM, JPEG, PNG, WebP, TIFF or BMP."
+        "Send MP4, MOV, MKV, WebM, AVI, WMV, MPEG, DICOM, JPEG, PNG, WebP, HEIC, TIFF or BMP."
     )

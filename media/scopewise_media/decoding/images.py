@@ -1,4 +1,4 @@
-"""Decodes JPEG, PNG, WebP, TIFF, BMP and PNM files to upright sRGB pictures."""
+"""Decodes JPEG, PNG, WebP, HEIC, AVIF, TIFF, BMP and PNM files to upright sRGB pictures."""
 
 import io
 import logging
@@ -11,6 +11,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageCms, ImageFile
+from pillow_heif import register_heif_opener
 
 from scopewise_media import limits
 from scopewise_media.decoding.byte_ranges import read_at
@@ -27,11 +28,15 @@ from scopewise_schemas.errors import InputError
 
 # At the level DEBUG, Pillow logs the value of every EXIF tag.
 logging.getLogger("PIL").setLevel(logging.INFO)
+register_heif_opener()
 
 _SIGNATURES = {
     "JPEG": rb"\xff\xd8\xff",
     "PNG": rb"\x89PNG",
     "WEBP": rb"RIFF....WEBP",
+    # Either kind may bear the general brand mif1. The brands of sequences are left to FFmpeg.
+    "AVIF": rb"....ftyp(avif|mif1(....){1,6}avif)",
+    "HEIF": rb"....ftyp(hei[cxms]|mif1)",
     "TIFF": rb"II[*+]\0|MM\0[*+]",
     "BMP": rb"BM....\0\0\0\0",
     "PPM": rb"P[1-6]\s+[#\d]",
@@ -47,7 +52,7 @@ def open_image(file: BinaryIO, max_pixels: int) -> Iterator[ImageFile.ImageFile]
     """Open an image file and check its header, without decoding its pixels."""
     with _refusing_damage(max_pixels), Image.open(file, formats=list(_SIGNATURES)) as image:
         limits.check_pixels(*image.size, max_pixels)
-        if image.format in ("PNG", "WEBP") and getattr(image, "is_animated", False):
+        if image.format in ("PNG", "WEBP", "AVIF") and getattr(image, "is_animated", False):
             raise InputError("The picture is an animation. Export it as an MP4 video.")
         yield image
 

@@ -3,11 +3,9 @@
 Encapsulated pixel data (PS3.5, A.4) is parsed here, because pydicom's own parser reads each
 fragment whole and gives up on a cut file."""
 
-import logging
 import math
 import re
 import struct
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -15,31 +13,23 @@ from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import BinaryIO
 
-from pydicom import Dataset, dcmread, uid
-from pydicom.filereader import read_dataset
+from pydicom import Dataset, uid
 
 from scopewise_media import limits
-from scopewise_media.decoding import dicom_pixels
+from scopewise_media.decoding import dicom_codecs, dicom_header, dicom_pixels
 from scopewise_media.decoding.byte_ranges import ByteRange, open_ranges, read_at
 from scopewise_media.decoding.conversion import square_pixels
+from scopewise_media.decoding.dicom_header import PREAMBLE, InflatingReader
 from scopewise_media.decoding.sampling import DamageError, FrameLoss, LazyFrame, VideoSource
 from scopewise_media.decoding.video import VideoFile
 from scopewise_media.frame import Picture
-from scopewise_schemas.base import Side
 from scopewise_schemas.errors import InputError
 
-# pydicom quotes the values that it dislikes, and they may name the patient.
-logging.getLogger("pydicom").disabled = True
-logging.getLogger("pydicom").propagate = False
-warnings.filterwarnings("ignore", module=r"pydicom\b|scopewise_media\.decoding\.dicom")
-
-_PREAMBLE = 128
 _FIRST_ELEMENT = re.compile(rb"[\x02\x08]\x00[\x00-\x18]\x00")
-_PIXEL_DATA = (b"\xe0\x7f\x10\x00", b"\x7f\xe0\x00\x10")
-_LONGEST_ELEMENT = 2**20
-"""Longer elements are not loaded. None that is used here can be."""
 _ASSUMED_FPS = 1.0
 _EXPORT_AGAIN = "Export it again, uncompressed or as JPEG, JPEG 2000, RLE or H.264."
+_DAMAGED_HEADER = "The DICOM file's header is damaged or incomplete. Copy or export it again."
+_DAMAGED_PIXELS = f"The DICOM file is damaged, cut short or unusually encoded. {_EXPORT_AGAIN}"
 
 _ITEM, _DELIMITER = b"\xfe\xff\x00\xe0", b"\xfe\xff\xdd\xe0"
 _ITEM_HEADER = 8
@@ -49,7 +39,7 @@ _FRAME_STARTS = (b"\xff\xd8\xff", b"\xff\x4f\xff\x51", b"\0\0\0\x0cjP  ")
 
 def is_dicom(head: bytes) -> bool:
     """Return whether a file is DICOM. Old ones have no preamble, and start with group 2 or 8."""
-    return head[_PREAMBLE : _PREAMBLE + 4] == b"DICM" or bool(_FIRST_ELEMENT.match(head))
+    return head[PREAMBLE : PREAMBLE + 4] == b"DICM" or bool(_FIRST_ELEMENT.match(head))
 
 
 class DicomFile:
@@ -59,19 +49,22 @@ class DicomFile:
 
     def __init__(self, path: Path) -> None:
         self._path, self._size = path, path.stat().st_size
-        with path.open("rb") as file, _refusing_damage():
-            self._header = _read_header(file)
+        with path.open("rb") as file, _refusing_damage(_DAMAGED_HEADER):
+            self._header, pixels = dicom_header.read_header(file)
+            if pixels is None:
+                raise InputError(_why_no_picture(self._header))
+            dicom_header.check_is_for_presentation(self._header)
+            self._pixels, self._start = pixels, pixels.start
             self._syntax = self._header.file_meta.TransferSyntaxUID
-            self._start, self._vr = _find_pixels(file)
             self._count = max(1, int(self._header.get("NumberOfFrames") or 1))
             self._is_video = self._syntax in uid.MPEGTransferSyntaxes
             self.is_still = self._count == 1 and not self._is_video
             max_pixels = limits.MAX_STILL_PIXELS if self.is_still else limits.MAX_PIXELS
             limits.check_pixels(self._header.Columns, self._header.Rows, max_pixels)
-            self._pixel_aspect = _pixel_aspect(self._header)
-            self.side = _side(self._header)
+            self._pixel_aspect = dicom_header.pixel_aspect(self._header)
+            self.side = dicom_header.side(self._header)
             self._read_times()
-        if not (self._is_video or dicom_pixels.can_decode(self._syntax)):
+        if not (self._is_video or dicom_codecs.can_decode(self._syntax)):
             raise InputError(f"The DICOM file's compression is not supported. {_EXPORT_AGAIN}")
 
     def video_source(self) -> VideoSource:
@@ -90,33 +83,61 @@ class DicomFile:
 
     def lazy_frames(self, slot_of: Callable[[float], int]) -> Iterator[LazyFrame | FrameLoss]:
         count = 0
-        for count, ranges in enumerate(self._frames(), 1):
-            yield LazyFrame(
-                self._time_s(count - 1), self._time_s(count), partial(self._decode, ranges)
-            )
+        for count, read in enumerate(self._frames(), 1):
+            load = partial(self._decode, read, count - 1)
+            yield LazyFrame(self._time_s(count - 1), self._time_s(count), load)
         if count < self._count:
             yield FrameLoss(self.duration_s)
 
     def picture(self) -> Picture:
-        return self._decode(next(self._frames(), []))
+        for read in self._frames():
+            return self._decode(read, 0)
+        raise DamageError("The DICOM file is cut short, in its picture. Copy or export it again.")
 
-    def _frames(self) -> Iterator[list[ByteRange]]:
+    def _frames(self) -> Iterator[Callable[[], bytes]]:
+        """Yield, for each frame that is there, a function that returns its stored bytes."""
         if self._syntax.is_encapsulated:
             with self._path.open("rb") as file:
-                yield from _encapsulated_frames(file, self._start, self._size, self._count)
+                for ranges in _encapsulated_frames(file, self._start, self._size, self._count):
+                    yield partial(self._read, ranges)
             return
-        with _refusing_damage():
-            size = dicom_pixels.native_frame_bytes(self._header)
-            present = min(self._count, (self._size - self._start) // size)
-        for index in range(present):
-            yield [ByteRange(self._start + index * size, size)]
+        size = self._native_frame_bytes()
+        if self._syntax.is_deflated:
+            limits.check_bytes(size * self._count, limits.MAX_BYTES)
+            with self._path.open("rb") as file:
+                inflated = InflatingReader(file)
+                inflated.read(self._start)
+                for _ in range(self._count):
+                    if len(data := inflated.read(size)) < size:
+                        return
+                    yield partial(bytes, data)
+            return
+        # In big-endian words, the last of an odd number of bytes comes after the padding.
+        padding = size % 2 if self._count == 1 else 0
+        for index in range(min(self._count, (self._size - self._start) // size)):
+            yield partial(self._read, [ByteRange(self._start + index * size, size + padding)])
 
-    def _decode(self, ranges: list[ByteRange], least_side: int | None = None) -> Picture:
-        with _refusing_damage():
-            if sum(part.size for part in ranges) > dicom_pixels.most_frame_bytes(self._header):
-                raise ValueError("frame larger than its pixels")
-            with open_ranges(self._path, ranges) as file:
-                picture = dicom_pixels.decode(file.read(), self._header, self._vr)
+    def _native_frame_bytes(self) -> int:
+        with _refusing_damage(_DAMAGED_HEADER):
+            bits = dicom_codecs.native_frame_bits(self._header)
+        if not 0 < bits <= 8 * dicom_codecs.most_frame_bytes(self._header):
+            raise DamageError(_DAMAGED_HEADER)
+        if bits % 8 and self._count > 1:
+            raise InputError(f"The DICOM file's one-bit frames are not supported. {_EXPORT_AGAIN}")
+        return math.ceil(bits / 8)
+
+    def _read(self, ranges: list[ByteRange]) -> bytes:
+        if sum(part.size for part in ranges) > dicom_codecs.most_frame_bytes(self._header):
+            raise ValueError("frame larger than its pixels")
+        with open_ranges(self._path, ranges) as file:
+            return file.read()
+
+    def _decode(
+        self, read: Callable[[], bytes], index: int, least_side: int | None = None
+    ) -> Picture:
+        with _refusing_damage(_DAMAGED_PIXELS):
+            samples = dicom_codecs.decompress(read(), self._header, self._pixels)
+            picture = dicom_pixels.display(samples, self._header, index)
         return square_pixels(picture, self._pixel_aspect or 1)
 
     def _read_times(self) -> None:
@@ -140,60 +161,26 @@ class DicomFile:
 
 
 @contextmanager
-def _refusing_damage() -> Iterator[None]:
+def _refusing_damage(message: str) -> Iterator[None]:
     """Replace pydicom's errors, which are of many types and may quote the file, with one."""
     try:
         yield
     except InputError:
         raise
     except Exception:
-        raise DamageError(
-            f"The DICOM file is damaged, cut short or unusually encoded. {_EXPORT_AGAIN}"
-        ) from None
+        raise DamageError(message) from None
 
 
-def _read_header(file: BinaryIO) -> Dataset:
-    """Read the header, and leave the file at the start of the pixel data element."""
-    file.seek(_PREAMBLE + 4 if read_at(file, _PREAMBLE, 4) == b"DICM" else 0)
-    meta = read_dataset(file, False, True, stop_when=lambda tag, vr, length: tag >> 16 != 2)
-    if meta.get("TransferSyntaxUID") == uid.DeflatedExplicitVRLittleEndian:
-        # pydicom would inflate it whole, to a size that can't be known beforehand.
-        raise InputError(f"Deflated DICOM files are not supported. {_EXPORT_AGAIN}")
-    file.seek(0)
-    header = dcmread(file, _LONGEST_ELEMENT, stop_before_pixels=True, force=True)
-    if "TransferSyntaxUID" not in header.file_meta:
-        is_implicit = header.original_encoding[0]
-        header.file_meta.TransferSyntaxUID = (
-            uid.ImplicitVRLittleEndian if is_implicit else uid.ExplicitVRLittleEndian
+def _why_no_picture(header: Dataset) -> str:
+    if "Rows" in header:
+        return (
+            "The DICOM file holds no picture, though it describes one: it is cut short, or its "
+            "pixels were removed. Copy or export it again."
         )
-    return header
-
-
-def _find_pixels(file: BinaryIO) -> tuple[int, str]:
-    """Return where the pixel data's value starts, and its value representation."""
-    start = file.tell()
-    element = file.read(6)
-    if element[:4] not in _PIXEL_DATA:
-        raise InputError(
-            "The DICOM file holds no picture: it is a report or a directory, or it is cut short. "
-            "Send the file that holds the video or the picture."
-        )
-    is_explicit = element[4:] in (b"OB", b"OW", b"UN")
-    return start + (12 if is_explicit else 8), "OW" if element[4:] == b"OW" else "OB"
-
-
-def _side(header: Dataset) -> Side | None:
-    """Return the picture's laterality, or else its series'. "Both" and "unpaired" give None."""
-    stated = header.get("ImageLaterality") or header.get("Laterality") or ""
-    return {"L": Side.LEFT, "R": Side.RIGHT}.get(str(stated).strip().upper())
-
-
-def _pixel_aspect(header: Dataset) -> float | None:
-    for keyword in ("PixelAspectRatio", "PixelSpacing", "ImagerPixelSpacing"):
-        if keyword in header and header[keyword].VM == 2 and all(header[keyword].value):
-            height, width = header[keyword].value
-            return float(width / height)
-    return None
+    return (
+        "The DICOM file holds no picture: it is a report or a directory, or it is cut short. "
+        "Send the file that holds the video or the picture."
+    )
 
 
 def _fragments(file: BinaryIO, start: int, end: int) -> tuple[list[ByteRange], bool]:

@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import Literal
 
 from pydantic import Field, TypeAdapter, field_serializer
-from pydicom import Dataset, dcmread
+from pydicom import Dataset
 from pydicom.multival import MultiValue
 
 from scopewise_media.decoding.dicom import is_dicom
+from scopewise_media.decoding.dicom_header import read_header
 from scopewise_media.recording import Recording
 from scopewise_schemas.base import Schema, Share, Task
 from scopewise_schemas.options import Options
@@ -69,9 +70,8 @@ def _read_header(path: Path) -> Attributes:
     with path.open("rb") as file:
         if not is_dicom(file.read(_HEAD_BYTES)):
             return {}
-        file.seek(0)
         try:
-            header = dcmread(file, _LONGEST_VALUE, True, force=True, specific_tags=[*keywords])
+            header, _ = read_header(file, _LONGEST_VALUE)
             return {keyword: text for keyword in keywords if (text := _text(header, keyword))}
         except Exception:  # pydicom raises many types, and the pictures can still be analysed.
             return {}

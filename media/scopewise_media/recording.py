@@ -13,7 +13,8 @@ from PIL import Image
 
 from scopewise_media import limits
 from scopewise_media.decoding.containers import EXPORT_AGAIN
-from scopewise_media.decoding.files import Still, open_file
+from scopewise_media.decoding.files import Still, open_with_identity
+from scopewise_media.decoding.identity import Identity, check_one_exam
 from scopewise_media.decoding.sampling import (
     DamageError,
     FrameSampler,
@@ -68,26 +69,27 @@ def open_recording(items: Sequence[FileOrPicture]) -> Recording:
     if len(items) > limits.MAX_STILLS:
         raise LimitError(f"There are more files than the limit of {limits.MAX_STILLS}. Send fewer.")
     if len(items) == 1:
-        content = _open(items[0])
+        content, _ = _open(items[0])
         return (
             _StillsRecording([content]) if isinstance(content, Still) else _VideoRecording(content)
         )
-    stills = [_open_still(item, number) for number, item in enumerate(items, 1)]
+    opened = [_open_still(item, number) for number, item in enumerate(items, 1)]
+    check_one_exam([identity for _, identity in opened])
     paths = [Path(item) for item in items if isinstance(item, str | PathLike)]
     limits.check_bytes(sum(path.stat().st_size for path in paths), limits.MAX_BYTES)
-    return _StillsRecording(stills)
+    return _StillsRecording([still for still, _ in opened])
 
 
-def _open(item: FileOrPicture) -> Still | VideoSource:
+def _open(item: FileOrPicture) -> tuple[Still | VideoSource, Identity]:
     if isinstance(item, str | PathLike):
-        return open_file(Path(item))
+        return open_with_identity(Path(item))
     # Each pass gets pixels of its own, as it does from a file.
-    return Still(check_picture(item, limits.MAX_STILL_PIXELS).copy)
+    return Still(check_picture(item, limits.MAX_STILL_PIXELS).copy), Identity()
 
 
-def _open_still(item: FileOrPicture, number: int) -> Still:
+def _open_still(item: FileOrPicture, number: int) -> tuple[Still, Identity]:
     try:
-        content = _open(item)
+        content, identity = _open(item)
     except InputError as error:
         kind = "File" if isinstance(item, str | PathLike) else "Picture"
         raise type(error)(f"{kind} {number}: {error}") from None
@@ -95,7 +97,7 @@ def _open_still(item: FileOrPicture, number: int) -> Still:
         raise InputError(
             f"File {number} is a video, among other files. Send one video alone, or only stills."
         )
-    return content
+    return content, identity
 
 
 class _VideoRecording(Recording):

@@ -20,6 +20,7 @@ from scopewise_media.decoding import dicom_codecs, dicom_header, dicom_pixels
 from scopewise_media.decoding.byte_ranges import ByteRange, open_ranges, read_at
 from scopewise_media.decoding.conversion import square_pixels
 from scopewise_media.decoding.dicom_header import PREAMBLE, InflatingReader
+from scopewise_media.decoding.identity import read_identity
 from scopewise_media.decoding.sampling import DamageError, FrameLoss, LazyFrame, VideoSource
 from scopewise_media.decoding.video import VideoFile
 from scopewise_media.frame import Picture
@@ -63,6 +64,7 @@ class DicomFile:
             limits.check_pixels(self._header.Columns, self._header.Rows, max_pixels)
             self._pixel_aspect = dicom_header.pixel_aspect(self._header)
             self.side = dicom_header.side(self._header)
+            self.identity = read_identity(self._header)
             self._read_times()
         if not (self._is_video or dicom_codecs.can_decode(self._syntax)):
             raise InputError(f"The DICOM file's compression is not supported. {_EXPORT_AGAIN}")

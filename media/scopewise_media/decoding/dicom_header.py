@@ -16,7 +16,7 @@ from scopewise_schemas.errors import InputError, LimitError
 # pydicom quotes the values that it dislikes, and they may name the patient.
 logging.getLogger("pydicom").disabled = True
 logging.getLogger("pydicom").propagate = False
-warnings.filterwarnings("ignore", module=r"pydicom\b|scopewise_media\.decoding\.dicom")
+warnings.filterwarnings("ignore", module=r"pydicom\b|scopewise_media\.decoding\.(dicom|identity)")
 
 PREAMBLE = 128
 _LONGEST_ELEMENT = 2**20

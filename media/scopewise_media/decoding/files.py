@@ -8,6 +8,7 @@ from typing import NamedTuple
 from scopewise_media import limits
 from scopewise_media.decoding.byte_ranges import ByteRange
 from scopewise_media.decoding.dicom import DicomFile, is_dicom
+from scopewise_media.decoding.identity import Identity
 from scopewise_media.decoding.images import decode_image, image_format, open_image
 from scopewise_media.decoding.sampling import VideoSource
 from scopewise_media.decoding.video import VideoFile
@@ -28,6 +29,10 @@ class Still(NamedTuple):
 
 def open_file(path: Path) -> Still | VideoSource:
     """Open a still or a video, and check its header against the limits."""
+    return open_with_identity(path)[0]
+
+
+def open_with_identity(path: Path) -> tuple[Still | VideoSource, Identity]:
     try:
         if not path.is_file():
             raise InputError("The file does not exist, or is a folder. Check its path.")
@@ -36,7 +41,7 @@ def open_file(path: Path) -> Still | VideoSource:
         raise InputError(f"The file can't be read: {error.strerror}. Check its path.") from None
 
 
-def _open(path: Path, size: int) -> Still | VideoSource:
+def _open(path: Path, size: int) -> tuple[Still | VideoSource, Identity]:
     if size == 0:
         raise InputError("The file is empty. Copy or export it again.")
     limits.check_bytes(size, limits.MAX_BYTES)
@@ -44,12 +49,13 @@ def _open(path: Path, size: int) -> Still | VideoSource:
         head = file.read(_HEAD_BYTES)
         if is_dicom(head):
             dicom = DicomFile(path)
-            return Still(dicom.picture, dicom.side) if dicom.is_still else dicom.video_source()
+            content = Still(dicom.picture, dicom.side) if dicom.is_still else dicom.video_source()
+            return content, dicom.identity
         if image_format(head):
             limits.check_bytes(size, limits.MAX_STILL_BYTES)
             with open_image(file, limits.MAX_STILL_PIXELS):
-                return Still(partial(_decode, path))
-    return VideoFile(path, [ByteRange(0, size)])
+                return Still(partial(_decode, path)), Identity()
+    return VideoFile(path, [ByteRange(0, size)]), Identity()
 
 
 def _decode(path: Path) -> Picture:

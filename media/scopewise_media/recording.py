@@ -1,4 +1,4 @@
-"""Reads one video, or several stills, as the frames that a model gets."""
+"""Reads one video, whole or in parts, or several stills, as the frames that a model gets."""
 
 import math
 from abc import ABC, abstractmethod
@@ -15,6 +15,7 @@ from scopewise_media import limits
 from scopewise_media.decoding.containers import EXPORT_AGAIN
 from scopewise_media.decoding.files import Still, open_with_identity
 from scopewise_media.decoding.identity import Identity, check_one_exam
+from scopewise_media.decoding.joining import JoinedVideo
 from scopewise_media.decoding.sampling import (
     DamageError,
     FrameSampler,
@@ -37,6 +38,7 @@ class Recording(ABC):
 
     is_stills: bool
     file_count = 1
+    """It counts the stills. A video is one, in however many parts it came."""
     stated_sides: Sequence[Side | None] = (None,)
     """It holds the patient's side for each file, if its header states one."""
     expected_duration_s: float | None = None
@@ -60,7 +62,7 @@ class Recording(ABC):
 
 
 def open_recording(items: Sequence[FileOrPicture]) -> Recording:
-    """Open one video, or stills that are files or pictures in memory.
+    """Open one video or its parts in order, or stills that are files or pictures in memory.
 
     The files' headers are checked, and no file is held open.
     """
@@ -73,11 +75,21 @@ def open_recording(items: Sequence[FileOrPicture]) -> Recording:
         return (
             _StillsRecording([content]) if isinstance(content, Still) else _VideoRecording(content)
         )
-    opened = [_open_still(item, number) for number, item in enumerate(items, 1)]
-    check_one_exam([identity for _, identity in opened])
     paths = [Path(item) for item in items if isinstance(item, str | PathLike)]
+    contents, identities = zip(
+        *(_open_numbered(item, number) for number, item in enumerate(items, 1)), strict=True
+    )
     limits.check_bytes(sum(path.stat().st_size for path in paths), limits.MAX_BYTES)
-    return _StillsRecording([still for still, _ in opened])
+    check_one_exam(identities)
+    is_still = [isinstance(content, Still) for content in contents]
+    if all(is_still):
+        return _StillsRecording(contents)
+    if any(is_still):
+        raise InputError(
+            f"File {is_still.index(False) + 1} is a video, among other files that are stills. "
+            "Send only a video or its parts, or only stills."
+        )
+    return _VideoRecording(JoinedVideo(contents))
 
 
 def _open(item: FileOrPicture) -> tuple[Still | VideoSource, Identity]:
@@ -87,17 +99,12 @@ def _open(item: FileOrPicture) -> tuple[Still | VideoSource, Identity]:
     return Still(check_picture(item, limits.MAX_STILL_PIXELS).copy), Identity()
 
 
-def _open_still(item: FileOrPicture, number: int) -> tuple[Still, Identity]:
+def _open_numbered(item: FileOrPicture, number: int) -> tuple[Still | VideoSource, Identity]:
     try:
-        content, identity = _open(item)
+        return _open(item)
     except InputError as error:
         kind = "File" if isinstance(item, str | PathLike) else "Picture"
         raise type(error)(f"{kind} {number}: {error}") from None
-    if not isinstance(content, Still):
-        raise InputError(
-            f"File {number} is a video, among other files. Send one video alone, or only stills."
-        )
-    return content, identity
 
 
 class _VideoRecording(Recording):

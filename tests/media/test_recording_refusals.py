@@ -87,7 +87,7 @@ def test_files_that_are_no_one_recording(tmp_path):
     video, still = write_video(tmp_path / "v.mp4", ticks=range(3)), tmp_path / "s.png"
     still.write_bytes(image_bytes(scene(), "PNG"))
     assert "File 2 is a video" in refusal(still, video)
-    assert "File 1 is a video" in refusal(video, video)
+    assert "File 1 is a video" in refusal(video, video, still)
     assert "File 2: The file does not exist" in refusal(still, tmp_path / "gone.png")
     assert "no file" in refusal()
 

@@ -109,6 +109,7 @@ class UploadFacts(Schema):
     states_duration: bool
     fingerprint: str
     """It is the same for the same files, in any order."""
+    is_in_parts: bool = False
 
 
 class ExamRecord(Schema):
@@ -172,6 +173,7 @@ def facts_of(recording: Recording, files: Sequence[Path]) -> UploadFacts:
     return UploadFacts(
         is_stills=recording.is_stills,
         states_duration=recording.expected_duration_s is not None,
+        is_in_parts=not recording.is_stills and len(files) > 1,
         fingerprint=hashlib.sha256(b"".join(sorted(map(_hash_ends, files)))).hexdigest(),
     )
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from scopewise_media.annotated_video import Annotator, write_annotated_video
 from scopewise_media.decoding.files import Still, open_file
+from scopewise_media.decoding.joining import JoinedVideo
 from scopewise_media.decoding.sampling import VideoSource
 from scopewise_schemas.base import Task
 from scopewise_schemas.errors import InputError
@@ -26,9 +27,10 @@ def annotator_of(task: Task) -> Callable[[Any], Annotator]:
 
 
 def open_video(files: Sequence[Path]) -> VideoSource:
-    if len(files) != 1 or isinstance(source := open_file(files[0]), Still):
+    parts = [part for part in map(open_file, files) if not isinstance(part, Still)]
+    if not parts:
         raise InputError(NEEDS_VIDEO)
-    return source
+    return JoinedVideo(parts)
 
 
 def write_video_report(result: Result, files: Sequence[Path], target: Path) -> None:

@@ -99,6 +99,8 @@ def _why_left_out(
         return "the recording is past its retention, and erased"
     if not (facts.is_stills or facts.states_duration):
         return "a video that doesn't state its length"
+    if facts.is_in_parts:
+        return "a video in several files, where a label sheet names one"
     return _sheet_of(record.task).why_unfit(review.findings, facts.is_stills)
 
 

@@ -10,7 +10,7 @@ from typing import BinaryIO
 import av
 from av.container import Container, InputContainer
 
-from scopewise_media.decoding import truncation
+from scopewise_media.decoding import jpeg, truncation
 from scopewise_media.decoding.byte_ranges import read_at
 from scopewise_schemas.errors import InputError
 
@@ -24,6 +24,8 @@ class ContainerFormat:
     is_cut: Callable[[BinaryIO, int], bool] = lambda file, size: False
     start_is_lost: Callable[[BinaryIO, int], bool] = lambda file, first_packet: False
     has_times: bool = True
+    may_state_rate: bool = True
+    """If it is false, any rate that FFmpeg reports is only its default."""
     times_in_decoding_order: bool = False
     is_stream: bool = False
     """The format is made for broadcast: it has no index, and its clock may jump."""
@@ -75,6 +77,10 @@ FORMATS = {
     "h264": _BARE,
     "hevc": _BARE,
     "mpegvideo": _BARE,
+    "mjpeg": ContainerFormat(
+        truncation.motion_jpeg_is_cut, has_times=False, may_state_rate=False, slack_s=None
+    ),
+    "mpjpeg": ContainerFormat(has_times=False, may_state_rate=False, slack_s=None),
 }
 """The keys are FFmpeg's names for the demuxers."""
 
@@ -91,8 +97,11 @@ _ARCHIVE = (b"PK\x03\x04", b"\x1f\x8b", b"7z\xbc\xaf", b"Rar!")
 
 
 def open_container(file: BinaryIO) -> InputContainer:
+    # FFmpeg's probe would choose jpeg_pipe, which is its demuxer for single pictures.
+    demuxer = "mjpeg" if read_at(file, 0, 3) == jpeg.START_OF_IMAGE else None
+    file.seek(0)
     try:
-        return av.open(file, "r", container_options=_WHITELISTS, metadata_errors="ignore")
+        return av.open(file, "r", demuxer, container_options=_WHITELISTS, metadata_errors="ignore")
     except av.FFmpegError:
         raise InputError(why_unreadable(file)) from None
 

@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from scopewise_media import limits
-from scopewise_media.decoding.byte_ranges import ByteRange
+from scopewise_media.decoding import jpeg
+from scopewise_media.decoding.byte_ranges import ByteRange, read_at
 from scopewise_media.decoding.dicom import DicomFile, is_dicom
 from scopewise_media.decoding.identity import Identity
 from scopewise_media.decoding.images import decode_image, image_format, open_image
@@ -17,6 +18,8 @@ from scopewise_schemas.base import Side
 from scopewise_schemas.errors import InputError
 
 _HEAD_BYTES = 132
+_OPENING_BYTES = 2**24
+"""This much of a file holds the first few frames of Motion JPEG, even in 4K."""
 
 
 class Still(NamedTuple):
@@ -51,11 +54,16 @@ def _open(path: Path, size: int) -> tuple[Still | VideoSource, Identity]:
             dicom = DicomFile(path)
             content = Still(dicom.picture, dicom.side) if dicom.is_still else dicom.video_source()
             return content, dicom.identity
-        if image_format(head):
+        if image_format(head) and not _is_motion_jpeg(file, head):
             limits.check_bytes(size, limits.MAX_STILL_BYTES)
             with open_image(file, limits.MAX_STILL_PIXELS):
                 return Still(partial(_decode, path)), Identity()
     return VideoFile(path, [ByteRange(0, size)]), Identity()
+
+
+def _is_motion_jpeg(file: BinaryIO, head: bytes) -> bool:
+    is_jpeg = head.startswith(jpeg.START_OF_IMAGE)
+    return is_jpeg and jpeg.is_motion_jpeg(read_at(file, 0, _OPENING_BYTES))
 
 
 def _decode(path: Path) -> Picture:

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import BinaryIO
 from uuid import UUID
 
+from scopewise_media.decoding import jpeg
 from scopewise_media.decoding.byte_ranges import read_at
 
 _ASF_FILE_PROPERTIES = UUID("8CABDCA1-A947-11CF-8EE4-00C00C205365").bytes_le
@@ -19,6 +20,7 @@ _EBML_BLOCKS = (b"\xa3", b"\xa0")
 _TRANSPORT_PACKETS = re.compile(rb"G.{187}G.{187}G|G.{191}G.{191}G|G.{203}G.{203}G", re.DOTALL)
 _LONGEST_AVI_HEADER = 2**24
 _LONGEST_PES_PACKET = 6 + 0xFFFF
+_MOST_PADDING = 2**20
 
 
 def mp4_boxes(file: BinaryIO, size: int) -> Iterator[tuple[bytes, int]]:
@@ -123,6 +125,10 @@ def flv_is_cut(file: BinaryIO, size: int) -> bool:
     if length > size - 4:
         return True
     return int.from_bytes(read_at(file, size - 3 - length, 3)) + 11 != length
+
+
+def motion_jpeg_is_cut(file: BinaryIO, size: int) -> bool:
+    return not jpeg.is_finished(read_at(file, max(0, size - _MOST_PADDING), _MOST_PADDING))
 
 
 def transport_stream_is_cut(file: BinaryIO, size: int) -> bool:

@@ -89,6 +89,7 @@ class VideoFile:
     def _read_rate(self, stream: av.VideoStream, period_s: float | None) -> None:
         has_times = self._format.has_times
         rate = stream.guessed_rate if has_times else stream.codec_context.framerate
+        rate = rate if self._format.may_state_rate else None
         if period_s and not (rate and has_times):
             self._period_s = period_s
         else:

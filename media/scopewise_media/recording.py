@@ -149,6 +149,9 @@ class _VideoRecording(Recording):
         if fps := self._source.assumed_fps:
             message = f"The file states no frame rate. Times assume {fps:g} a second."
             yield Notice(code="assumed_frame_rate", message=message)
+        if self._source.is_stereo:
+            message = "The video is 3D. Only the left eye's picture was used."
+            yield Notice(code="stereo_video", message=message)
 
 
 class _StillsRecording(Recording):

@@ -20,6 +20,7 @@ from av.video.reformatter import (
 from numpy.typing import NDArray
 
 from scopewise_media.decoding.sampling import DamageError
+from scopewise_media.decoding.stereo import StereoPacking, read_stereo_packing
 from scopewise_media.frame import Picture, resize
 
 _UNSPECIFIED_MATRIX = 2
@@ -69,6 +70,8 @@ class FrameConverter:
         self._container_parity = _FIELD_ORDERS.get(self._codec.field_order)
         self._codec_aspect = 1.0
         self._matrix = UPRIGHT
+        self.packing: StereoPacking | None = None
+        """It is set if the latest frame is 3D, and only its left eye is shown."""
         self._previous: av.VideoFrame | None = None
         self._to_rgb, self._to_rows = VideoReformatter(), VideoReformatter()
         self.needs_every_frame = False
@@ -79,12 +82,17 @@ class FrameConverter:
         # A matrix inside the bit stream comes with keyframes only, and holds until the next.
         if matrix := frame.side_data.get(SideDataType.DISPLAYMATRIX):
             self._matrix = read_display_matrix(bytes(matrix))
+        # A packing inside the bit stream holds only until the next keyframe.
+        if stereo := frame.side_data.get(SideDataType.STEREO3D):
+            self.packing = read_stereo_packing(bytes(stereo))
+        elif frame.key_frame:
+            self.packing = None
         # At a change of resolution, the decoder is a few frames ahead of its output.
         if (frame.width, frame.height) == (self._codec.width, self._codec.height):
             self._codec_aspect = float(self._codec.sample_aspect_ratio or 1)
         aspect = float(self._container_aspect or self._codec_aspect)
         before, self._previous = self._previous, frame
-        return partial(self._convert, frame, before, aspect, self._matrix)
+        return partial(self._convert, frame, before, aspect, self._matrix, self.packing)
 
     def _convert(
         self,
@@ -92,12 +100,17 @@ class FrameConverter:
         before: av.VideoFrame | None,
         aspect: float,
         turn: DisplayMatrix,
+        packing: StereoPacking | None,
         least_side: int | None,
     ) -> Picture:
+        if packing and least_side:
+            least_side *= 2
         try:
             picture = video_to_rgb(self._progressive(frame, before), self._to_rgb, least_side)
         except av.FFmpegError:
             raise DamageError("The frame's colours can't be converted.") from None
+        if packing:
+            picture, aspect = packing.left_eye(picture, aspect)
         return turn_upright(square_pixels(picture, aspect), turn)
 
     def _progressive(self, frame: av.VideoFrame, before: av.VideoFrame | None) -> av.VideoFrame:

@@ -47,6 +47,7 @@ class DicomFile:
     """Reads one DICOM file. A series of frames is its own `VideoSource`."""
 
     tick_s = 0.0
+    is_stereo = False
 
     def __init__(self, path: Path) -> None:
         self._path, self._size = path, path.stat().st_size

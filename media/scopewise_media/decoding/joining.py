@@ -17,6 +17,10 @@ class JoinedVideo:
         self.tick_s = max(part.tick_s for part in parts)
         self.assumed_fps = next((part.assumed_fps for part in parts if part.assumed_fps), None)
 
+    @property
+    def is_stereo(self) -> bool:
+        return any(part.is_stereo for part in self._parts)
+
     def lazy_frames(self, slot_of: Callable[[float], int]) -> Iterator[LazyFrame | FrameLoss]:
         start_s = 0.0
         for part in self._parts:

@@ -47,6 +47,10 @@ class VideoSource(Protocol):
     assumed_fps: float | None
     """It is set if the file states neither times nor a frame rate."""
 
+    @property
+    def is_stereo(self) -> bool:
+        """Return whether any frame so far was 3D, and gave only its left eye."""
+
     def lazy_frames(self, slot_of: Callable[[float], int]) -> Iterator[LazyFrame | FrameLoss]:
         """Yield frames and losses. Only each slot's first frame and the very last are needed."""
 

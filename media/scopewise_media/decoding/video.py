@@ -27,6 +27,8 @@ class VideoFile:
 
     The keywords are what a DICOM wrapper states. The video's own times and aspect come first."""
 
+    is_stereo = False
+
     def __init__(
         self,
         path: Path,
@@ -74,7 +76,9 @@ class VideoFile:
                 else:
                     time_s = end_s
                 end_s, after_loss = time_s + self._length_s(frame), False
-                yield LazyFrame(time_s, end_s, converter.defer(frame))
+                load = converter.defer(frame)
+                self.is_stereo |= converter.packing is not None
+                yield LazyFrame(time_s, end_s, load)
 
     @contextmanager
     def _open(self) -> Iterator[tuple[av.VideoStream, PacketReader]]:

@@ -10,6 +10,7 @@ import imagecodecs
 import numpy as np
 import pydicom.data
 import pytest
+from jpeg_ls import encode_array
 from pydicom import Dataset, dcmread, uid
 from pydicom.encaps import encapsulate
 from pydicom.pixels import convert_color_space
@@ -265,6 +266,21 @@ def test_what_dcmtk_compresses_keeps_the_stored_levels(tmp_path, program, signed
     subprocess.run([*program.split(), plain, tmp_path / "b"], check=True)
     assert dcmread(tmp_path / "b").file_meta.TransferSyntaxUID != uid.ExplicitVRLittleEndian
     assert difference(read_still(tmp_path / "b"), read_still(plain)) == 0
+
+
+@pytest.mark.parametrize("interleave_mode", [0, 1, 2], ids=["plane", "line", "sample"])
+def test_colour_jpeg_ls_in_each_interleaving(tmp_path, interleave_mode):
+    stored = scene() if interleave_mode else scene().transpose(2, 0, 1).copy()
+    stream = bytes(encode_array(stored, interleave_mode=interleave_mode))
+    data = dicom(encapsulate([stream]), uid.JPEGLSLossless)
+    assert difference(read_still(save(data, tmp_path / "a")), scene()) == 0
+
+
+def test_seven_bit_samples_reach_white(tmp_path):
+    levels = (LEVELS >> 5).astype(np.uint8)
+    data = native(levels, **GREY, BitsStored=7, HighBit=6)
+    data.compress(uid.JPEGLSLossless)
+    assert difference(read_still(save(data, tmp_path / "a"))[..., 0], levels / 127 * 255) < 0.3
 
 
 def test_twelve_bit_jpeg(tmp_path):

@@ -6,9 +6,9 @@ from typing import Any
 import av
 import imagecodecs
 import numpy as np
-import openjpeg
 from av.video.codeccontext import VideoCodecContext
 from numpy.typing import NDArray
+from openjpeg.utils import get_parameters
 from PIL import Image
 from pydicom import Dataset, uid
 from pydicom.encaps import encapsulate
@@ -83,7 +83,7 @@ def _check_code_stream(data: bytes, header: Dataset, syntax: uid.UID) -> None:
     """Check the compressed frame's own size, since only the header's was held to the limits."""
     stated = (header.Rows, header.Columns, header.SamplesPerPixel)
     if syntax in uid.JPEG2000TransferSyntaxes:
-        found = openjpeg.get_parameters(data)
+        found = get_parameters(data)
         if (found["rows"], found["columns"], found["samples_per_pixel"]) != stated:
             raise ValueError("the frame's size is not the header's")
     elif syntax in (*uid.JPEGTransferSyntaxes, *uid.JPEGLSTransferSyntaxes):

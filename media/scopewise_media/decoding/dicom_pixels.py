@@ -60,7 +60,7 @@ def _modality_values(samples: NDArray[Any], modality: Dataset, order: str) -> ND
     if tables := modality.get("ModalityLUTSequence"):
         return _look_up(samples, tables[0], _entries(tables[0], order))
     slope, intercept = modality.get("RescaleSlope") or 1, modality.get("RescaleIntercept") or 0
-    return samples * float(slope) + float(intercept)
+    return np.asarray(samples * float(slope) + float(intercept))
 
 
 def _voi_shares(values: NDArray[Any], voi: Dataset, order: str) -> NDArray[Any]:

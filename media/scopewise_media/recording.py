@@ -1,4 +1,4 @@
-"""Reads one video, or several stills, as the frames that a model gets."""
+"""Reads one video, whole or in parts, or several stills, as the frames that a model gets."""
 
 import math
 from abc import ABC, abstractmethod
@@ -13,7 +13,9 @@ from PIL import Image
 
 from scopewise_media import limits
 from scopewise_media.decoding.containers import EXPORT_AGAIN
-from scopewise_media.decoding.files import Still, open_file
+from scopewise_media.decoding.files import Still, open_with_identity
+from scopewise_media.decoding.identity import Identity, check_one_exam
+from scopewise_media.decoding.joining import JoinedVideo
 from scopewise_media.decoding.sampling import (
     DamageError,
     FrameSampler,
@@ -36,6 +38,7 @@ class Recording(ABC):
 
     is_stills: bool
     file_count = 1
+    """It counts the stills. A video is one, in however many parts it came."""
     stated_sides: Sequence[Side | None] = (None,)
     """It holds the patient's side for each file, if its header states one."""
     expected_duration_s: float | None = None
@@ -59,7 +62,7 @@ class Recording(ABC):
 
 
 def open_recording(items: Sequence[FileOrPicture]) -> Recording:
-    """Open one video, or stills that are files or pictures in memory.
+    """Open one video or its parts in order, or stills that are files or pictures in memory.
 
     The files' headers are checked, and no file is held open.
     """
@@ -68,34 +71,40 @@ def open_recording(items: Sequence[FileOrPicture]) -> Recording:
     if len(items) > limits.MAX_STILLS:
         raise LimitError(f"There are more files than the limit of {limits.MAX_STILLS}. Send fewer.")
     if len(items) == 1:
-        content = _open(items[0])
+        content, _ = _open(items[0])
         return (
             _StillsRecording([content]) if isinstance(content, Still) else _VideoRecording(content)
         )
-    stills = [_open_still(item, number) for number, item in enumerate(items, 1)]
     paths = [Path(item) for item in items if isinstance(item, str | PathLike)]
+    contents, identities = zip(
+        *(_open_numbered(item, number) for number, item in enumerate(items, 1)), strict=True
+    )
     limits.check_bytes(sum(path.stat().st_size for path in paths), limits.MAX_BYTES)
-    return _StillsRecording(stills)
+    check_one_exam(identities)
+    is_still = [isinstance(content, Still) for content in contents]
+    if all(is_still):
+        return _StillsRecording(contents)
+    if any(is_still):
+        raise InputError(
+            f"File {is_still.index(False) + 1} is a video, among other files that are stills. "
+            "Send only a video or its parts, or only stills."
+        )
+    return _VideoRecording(JoinedVideo(contents))
 
 
-def _open(item: FileOrPicture) -> Still | VideoSource:
+def _open(item: FileOrPicture) -> tuple[Still | VideoSource, Identity]:
     if isinstance(item, str | PathLike):
-        return open_file(Path(item))
+        return open_with_identity(Path(item))
     # Each pass gets pixels of its own, as it does from a file.
-    return Still(check_picture(item, limits.MAX_STILL_PIXELS).copy)
+    return Still(check_picture(item, limits.MAX_STILL_PIXELS).copy), Identity()
 
 
-def _open_still(item: FileOrPicture, number: int) -> Still:
+def _open_numbered(item: FileOrPicture, number: int) -> tuple[Still | VideoSource, Identity]:
     try:
-        content = _open(item)
+        return _open(item)
     except InputError as error:
         kind = "File" if isinstance(item, str | PathLike) else "Picture"
         raise type(error)(f"{kind} {number}: {error}") from None
-    if not isinstance(content, Still):
-        raise InputError(
-            f"File {number} is a video, among other files. Send one video alone, or only stills."
-        )
-    return content
 
 
 class _VideoRecording(Recording):
@@ -140,6 +149,9 @@ class _VideoRecording(Recording):
         if fps := self._source.assumed_fps:
             message = f"The file states no frame rate. Times assume {fps:g} a second."
             yield Notice(code="assumed_frame_rate", message=message)
+        if self._source.is_stereo:
+            message = "The video is 3D. Only the left eye's picture was used."
+            yield Notice(code="stereo_video", message=message)
 
 
 class _StillsRecording(Recording):

@@ -48,8 +48,8 @@ def patch(colour, ground=0):
     return pixels
 
 
-def workbook(path, *worksheets):
-    """A cell is a value, or a value and its number format."""
+def workbook(path, *worksheets, merged=""):
+    """A cell is a value, or a value and its number format. `merged` lists ranges such as A2:A3."""
     book = openpyxl.Workbook()
     for rows in worksheets:
         sheet = book.create_sheet()
@@ -58,6 +58,8 @@ def workbook(path, *worksheets):
                 value, shown = cell if isinstance(cell, tuple) else (cell, None)
                 written = sheet.cell(row, column, value)
                 written.number_format = shown or written.number_format
+        for cells in merged.split():
+            sheet.merged_cells.add(cells)
     book.save(_made(path))
     return path
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from scopewise_schemas.errors import InputError, LimitError
-from scopewise_training.data import cells, tables
+from scopewise_training.data import cells, tables, workbooks
 from scopewise_training.data.cases import MAX_ALIKE, ProblemLog
 from scopewise_training.data.readers.phase_files import PROTOCOLS, read_phase_file
 from scopewise_training.data.tables import TableSchema, read_rows
@@ -75,9 +75,36 @@ def test_two_worksheets_with_a_table(tmp_path):
         starts(workbook(tmp_path / "a.xlsx", rows, rows))
 
 
+@pytest.mark.parametrize(
+    ("rows", "merged"),
+    [
+        ([["name", "start"], ["a", 1], [None, 2], ["b", 3]], "A2:A3"),
+        ([["name", "start"], ["a", 1], ["hidden", 2], ["b", 3]], "A2:A3"),
+        ([["start", "name"], [1, "a"], [], [2], [3, "b"]], "B2:B4 A2:A3 B5:B1048576"),
+        ([["File"], ["name", None, "start"], ["a", None, 1], [None, None, 2], ["b", None, 3]],
+         "A1:C1 A2:B2 A3:B4"),
+        ([["name", "Times"], [None, "start", "end"], ["a", 1], ["a", 2], ["b", 3]], "A1:A2 B1:C1"),
+        ([["name", "notes", "Times"], [None, None, "start"], ["a", None, 1], [None, None, 2],
+          ["b", None, 3]], "A1:A2 B1:B2 A3:A4"),
+    ],
+    ids=["down", "over a value", "tall rows", "sideways", "header", "header that starts above"],
+)  # fmt: skip
+def test_a_merged_cell_counts_in_each_of_its_rows(tmp_path, rows, merged):
+    log = ProblemLog()
+    read = read_rows(workbook(tmp_path / "a.xlsx", rows, merged=merged), SCHEMA, log)
+    assert [row.cells["name"] + row.cells["start"] for row in read] == ["a1", "a2", "b3"]
+    assert log.problems == []
+
+
+def test_an_empty_cell_that_is_not_merged_stays_empty(tmp_path):
+    rows = [["name", "start"], ["a", 1], ["b"], ["c"]]
+    path = workbook(tmp_path / "a.xlsx", rows, merged="B2:B3")
+    assert starts(path) == ([1, 1, None], ["Row 4 of the table: start is empty."])
+
+
 def test_limits_hold_after_unpacking(tmp_path):
     with zipfile.ZipFile(tmp_path / "a.xlsx", "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr("xl/sharedStrings.xml", bytes(tables.MAX_WORKBOOK_BYTES + 1))
+        archive.writestr("xl/sharedStrings.xml", bytes(workbooks.MAX_WORKBOOK_BYTES + 1))
     text(tmp_path / "a.gz", gzip.compress(bytes(10**6)) * 65)
     text(tmp_path / "a.csv", "name,start" + "\n" * (tables.MAX_ROWS + 1))
     for name, limit in [("a.xlsx", "32 MB"), ("a.gz", "64 MB"), ("a.csv", "2,000,000 rows")]:

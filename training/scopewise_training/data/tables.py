@@ -4,37 +4,27 @@ import csv
 import gzip
 import io
 import re
-import warnings
-import zipfile
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import date, datetime, time, timedelta
 from functools import cached_property
-from itertools import dropwhile, islice
+from itertools import chain, dropwhile, islice, zip_longest
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
-import openpyxl
 from openpyxl.utils import get_column_letter
 
-from scopewise_schemas.errors import InputError, LimitError
+from scopewise_schemas.errors import InputError
 from scopewise_training.data.cases import ProblemLog
 from scopewise_training.data.cells import AMBIGUOUS_WITH_SEMICOLONS, CellError, Parser
+from scopewise_training.data.workbooks import Record, read_worksheets, too_large
 
 MAX_TEXT_BYTES = 64 * 10**6
-MAX_WORKBOOK_BYTES = 32 * 10**6
-"""Both limits hold after unpacking too."""
+"""This limit holds after unpacking too."""
 MAX_ROWS = 2_000_000
-MAX_WORKBOOK_CELLS = 5_000_000
 MAX_TITLE_ROWS = 200
 SEPARATORS = "\t;,| "
-_DAY_ZERO = datetime(1899, 12, 31)
-
-Record = tuple[int, list[str]]
-"""A record is a row's number, as a spreadsheet shows it, and its cells."""
-
 
 T = TypeVar("T")
 H = TypeVar("H", bound=Hashable)
@@ -64,7 +54,7 @@ def read_records(path: Path, title: str, is_first: Callable[[list[str]], bool]) 
     """
     content = read_bytes(path, title)
     if content.startswith(b"PK\3\4"):
-        tables = [("", rows) for rows in _worksheets(content, title) if _begins(rows, is_first)]
+        tables = [("", rows) for rows in read_worksheets(content, title) if _begins(rows, is_first)]
         if len(tables) > 1:
             raise InputError(f"Several worksheets of {title} hold a table. Keep or show only one.")
         found: Iterator[tuple[str, Iterable[Record]]] = iter(tables)
@@ -89,7 +79,7 @@ def read_bytes(path: Path, title: str) -> bytes:
     except (OSError, EOFError, zlib.error):
         raise InputError(f"Can't read {title}: it is missing, locked or damaged.") from None
     if len(content) > MAX_TEXT_BYTES:
-        raise _too_large(title, f"{MAX_TEXT_BYTES // 10**6} MB")
+        raise too_large(title, f"{MAX_TEXT_BYTES // 10**6} MB")
     return content
 
 
@@ -106,7 +96,7 @@ def _decode(content: bytes, title: str) -> str:
             "Save it as CSV UTF-8 or as XLSX."
         ) from None
     if text.count("\n") > MAX_ROWS:
-        raise _too_large(title, f"{MAX_ROWS:,} rows")
+        raise too_large(title, f"{MAX_ROWS:,} rows")
     return text
 
 
@@ -126,72 +116,6 @@ def _split(text: str, separator: str, title: str, *, strict: bool) -> Iterator[R
             raise InputError(
                 f"Row {number + 1} of {title} has a stray quotation mark, or an overlong cell."
             ) from None
-
-
-def _worksheets(content: bytes, title: str) -> list[list[Record]]:
-    try:
-        with zipfile.ZipFile(io.BytesIO(content)) as archive:
-            if sum(member.file_size for member in archive.infolist()) > MAX_WORKBOOK_BYTES:
-                raise _too_large(title, f"{MAX_WORKBOOK_BYTES // 10**6} MB unpacked")
-        # openpyxl warns of styles that it doesn't know, and quotes the values of odd cells.
-        with warnings.catch_warnings(action="ignore"):
-            book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
-            return _visible_rows(book.worksheets, title)
-    except InputError:
-        raise
-    except Exception:  # openpyxl raises errors of many types.
-        raise InputError(
-            f"Can't read {title}: it is damaged, or not XLSX. Save it as XLSX or as CSV UTF-8."
-        ) from None
-
-
-def _visible_rows(worksheets: Iterable[Any], title: str) -> list[list[Record]]:
-    tables, cell_count = [], 0
-    for worksheet in (sheet for sheet in worksheets if sheet.sheet_state == "visible"):
-        worksheet.reset_dimensions()  # Some programs state a size that is too small.
-        records = []
-        for number, row in enumerate(worksheet.iter_rows(), 1):
-            cell_count += len(row) or 1
-            if cell_count > MAX_WORKBOOK_CELLS:
-                raise _too_large(title, f"{MAX_WORKBOOK_CELLS:,} cells")
-            if any(cells := ["" if cell.value is None else _shown(cell) for cell in row]):
-                records.append((number, cells))
-        tables.append(records)
-    return tables
-
-
-def _shown(cell: Any) -> str:
-    value = cell.value
-    if isinstance(value, datetime) and value - _DAY_ZERO < timedelta(days=31):
-        value -= _DAY_ZERO  # A time of 24 hours or more, in a format that hides the days.
-    if isinstance(value, date):
-        return f"{value:%Y-%m-%d}"
-    if isinstance(value, time):
-        value = timedelta(0, value.second, value.microsecond, 0, value.minute, value.hour)
-    if isinstance(value, timedelta):
-        return _shown_time(round(value.total_seconds(), 3), cell.number_format)
-    if isinstance(value, float):
-        # Four decimals, since three could be taken for a group of thousands.
-        return str(int(value)) if value.is_integer() else re.sub(r"\.\d{3}$", r"\g<0>0", str(value))
-    return str(value).strip()
-
-
-def _shown_time(total_s: float, number_format: str) -> str:
-    """Format a time as its cell shows it.
-
-    A spreadsheet stores a typed 12:30 as hours and minutes, but shows it as it was typed.
-    """
-    minutes, seconds = divmod(total_s, 60)
-    hours, minutes = divmod(int(minutes), 60)
-    units = re.sub(r"\[\$[^\]]*\]", "", number_format).casefold()
-    if not seconds and "h" in units and "s" not in units:
-        return f"{hours}:{minutes:02}"
-    shown = f"{minutes:02}:{seconds:06.3f}".removesuffix(".000")
-    return f"{hours}:{shown}" if hours or "h" in units else shown
-
-
-def _too_large(title: str, limit: str) -> LimitError:
-    return LimitError(f"Can't read {title}: it is larger than the limit of {limit}.")
 
 
 @dataclass(frozen=True)
@@ -231,7 +155,15 @@ class TableSchema:
                 f"There is no header in {self.title} that names {', '.join(self.required)}. "
                 f"The columns that are read: {', '.join(self.columns)}."
             ) from None
-        return next(records.rows), records
+        number, header = next(records.rows)
+        for below in records.rows:
+            if records.separator or not self._continues(header, below[1]):
+                return (number, header), records._replace(rows=chain([below], records.rows))
+            header = [
+                lower if self.column_of(lower) else upper or lower
+                for upper, lower in zip_longest(header, below[1], fillvalue="")
+            ]
+        return (number, header), records
 
     def columns_in(self, path: Path) -> set[str]:
         """Return the known columns in a file's header, or none if it is some other table."""
@@ -240,6 +172,12 @@ class TableSchema:
         except NoTableError:
             return set()
         return {column for cell in header if (column := self.column_of(cell))}
+
+    def _continues(self, header: list[str], cells: list[str]) -> bool:
+        """Tell whether a row is the lower part of a header whose first heading is merged down."""
+        first = next(iter(self.columns))
+        pairs = zip(header, cells, strict=False)
+        return any(upper == lower and self.column_of(upper) == first for upper, lower in pairs)
 
     @cached_property
     def _headings(self) -> dict[str, str]:

@@ -5,6 +5,7 @@ from datetime import date, time
 import pytest
 
 from scopewise_schemas.errors import InputError
+from tests.media.recordings import dicom, save
 from tests.training.data.files import lesions, patch, phases, read, still, text, video, workbook
 
 
@@ -120,6 +121,18 @@ def test_mammograms_are_paired_by_view(sheet):
         (1, "right", True),
     ]
     assert "Left out: pictures without one of the other breast to pair with (1)." in dataset.notes
+
+
+@pytest.mark.parametrize(("sides", "rows"), [("LR", []), ("RL", [2, 3])])
+def test_a_mammograms_side_must_be_the_one_that_its_file_states(sheet, clinic, sides, rows):
+    save(dicom(bytes(48), Rows=4, Columns=4, ImageLaterality="L"), clinic / "l.dcm")
+    save(dicom(bytes(48), Rows=4, Columns=4, Laterality="R"), clinic / "m.dcm")
+    content = "file,patient,side,malignant\nl.dcm,1,{},yes\nm.dcm,1,{},no".format(*sides)
+    assert sheet("mammography", content).problems == [
+        f"Row {row} of the sheet: side is the opposite of the Image Laterality that its DICOM "
+        "file states."
+        for row in rows
+    ]
 
 
 def test_what_a_spreadsheet_made_of_hours(clinic):

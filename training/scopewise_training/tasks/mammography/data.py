@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from scopewise_media.frame import Mask
+from scopewise_media.recording import open_recording
 from scopewise_media.tasks.mammography import MammographyPhantom, crop_mammogram
 from scopewise_schemas.base import Side
 from scopewise_schemas.errors import InputError
@@ -146,6 +147,9 @@ def _mammogram(sheet: Sheet, row: Row, path: Path | None) -> Mammogram | None:
         return None
     with sheet.log.attempt(row.place("recording")):
         check_still(path)
+        [stated] = open_recording([path]).stated_sides
+        if side and stated and side != stated:
+            row.fault("side", "is the opposite of the Image Laterality that its DICOM file states")
         with sheet.log.attempt(row.place("mask")):
             if mask:
                 check_fit(mask, path)

@@ -7,7 +7,7 @@ from PIL import ExifTags, Image
 from scopewise_media.phantoms import PHASES
 from scopewise_schemas.errors import InputError
 from scopewise_training.data.readers.recordings import check_fit, read_mask, read_outline
-from tests.training.data.files import lesions, patch, read, still, text
+from tests.training.data.files import lesions, patch, phases, read, still, text, video
 from tests.training.data.indexes import WRITERS
 
 INDEX = """path,sequence,order,polyp,mask,group
@@ -83,6 +83,26 @@ def test_label_files_beside_the_frames_become_timelines(tmp_path):
     dataset = read("surgery", tmp_path).sound()
     assert dataset.phases == list(PHASES)
     assert dataset.timelines == {"v9": [phase for phase in PHASES for _ in range(4)]}
+
+
+@pytest.mark.parametrize(
+    ("typed", "names"),
+    [
+        (["Preparation.", "Port in", "preparation", "port-in;"], ["Preparation", "Port in"]),
+        (["Closure.", "Port  in", "Closure", "Port in."], ["Closure", "Port in"]),
+        (["Clipping cutting", "剥離。", "ClippingCutting", "剥離"], ["ClippingCutting", "剥離"]),
+        (["-1", "1", "-1", "1.0"], ["-1", "1"]),
+    ],
+)
+def test_the_spellings_of_a_phase_are_one_phase_in_an_index_and_a_sheet(tmp_path, typed, names):
+    still(tmp_path / "a.jpg")
+    video(tmp_path / "v.mp4", 4)
+    rows = [f"v,{second},{phase}" for second, phase in enumerate(typed)]
+    index = text(tmp_path / "index.csv", "\na.jpg,".join(["path,video,second,phase", *rows]))
+    sheet = text(tmp_path / "sheet.csv", "\n".join(["video,start,phase", *rows]))
+    for table in (index, sheet):
+        dataset = read("surgery", table).sound()
+        assert (dataset.phases, phases(dataset.cases[0])) == (names, names * 2)
 
 
 def test_indexes_of_stills(tmp_path):

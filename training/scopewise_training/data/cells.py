@@ -34,7 +34,7 @@ class CellError(ValueError):
 def key(text: str) -> str:
     """Return a spelling without its case, spaces, hyphens and closing punctuation."""
     folded = unicodedata.normalize("NFKC", text).casefold()
-    return re.sub(r"[\s_\-\u200b\ufeff]+", "", folded).rstrip(".,;:")
+    return re.sub(r"[\s_\-\u200b\ufeff]+", "", folded).rstrip(".,;:。")
 
 
 def is_date(text: str) -> bool:
@@ -60,6 +60,11 @@ def identity(text: str) -> str:
             "was rounded by a spreadsheet. Format the column as text, and type it again"
         )
     return re.sub(r"^(\d+)\.0$", r"\1", name)
+
+
+def phase_key(text: str) -> str:
+    """Return what the spellings of one phase share. A number keeps its minus sign."""
+    return text if re.fullmatch(r"-\d+", text) else re.sub(r"^(\d+)\.0$", r"\1", key(text))
 
 
 def number(text: str) -> float:

@@ -159,23 +159,32 @@ def _names(operations: list[list[str]]) -> dict[str, str]:
     usual = [cells.key(name) for name in _CHOLEC80.phases]
     names = dict(zip(usual, _CHOLEC80.phases, strict=True))
     names |= dict.fromkeys(_UNLABELLED, "") | {cells.key(BACKGROUND): BACKGROUND}
-    for spelling in sorted(times, key=lambda spelling: (-len(times[spelling]), spelling)):
-        names.setdefault(cells.key(spelling), spelling)
-    is_usual = all(cells.key(spelling) in {*usual, *_UNLABELLED} for spelling in times)
+    for spelling in sorted(times, key=lambda one: (_has_closing_mark(one), -len(times[one]), one)):
+        names.setdefault(cells.phase_key(spelling), spelling)
+    is_usual = all(cells.phase_key(spelling) in {*usual, *_UNLABELLED} for spelling in times)
 
     def rank(spelling: str) -> tuple[bool, float]:
-        key = cells.key(spelling)
+        key = cells.phase_key(spelling)
         when = usual.index(key) if is_usual and key in usual else fmean(times[spelling])
         return names[key] == BACKGROUND, when
 
-    return {spelling: names[cells.key(spelling)] for spelling in sorted(times, key=rank)}
+    return {spelling: names[cells.phase_key(spelling)] for spelling in sorted(times, key=rank)}
+
+
+def _has_closing_mark(spelling: str) -> bool:
+    return not cells.key(spelling[-1:])
 
 
 def read_index(rows: list[Row], index: Path, fps: float, log: ProblemLog) -> Dataset:
-    by_phase = grouped(rows, "phase", cells.identity)
-    known = {name.casefold(): name for name in _CHOLEC80.phases}
+    by_phase = grouped(rows, "phase", lambda text: cells.phase_key(cells.label(text)))
+    known = {cells.key(name): name for name in _CHOLEC80.phases}
+    spellings = {
+        key: cells.label(min((row.cells["phase"] for row in same), key=_has_closing_mark))
+        for key, same in by_phase.items()
+        if key not in known
+    }
     names = {key: name for key, name in known.items() if key in by_phase}
-    names |= {k: by_phase[k][0].cells["phase"] for k in sorted(by_phase) if k not in known}
+    names |= sorted(spellings.items(), key=lambda item: item[1].casefold())
     if len(names) < 2:
         log.problem("The index needs frames of at least two phases.")
     phase_of = {row: names[key] for key, same in by_phase.items() for row in same}
@@ -204,7 +213,7 @@ def _timelines(
     for number, path in enumerate(paths, 1):
         with log.attempt(nth("Phase file", number)):
             seconds = read_phase_file(path)[:: round(_CHOLEC80.label_fps)]
-            timeline = [names.get(name.casefold(), "") for _, name in seconds]
+            timeline = [names.get(cells.phase_key(name), "") for _, name in seconds]
             # The label file of another kind of operation has nothing to teach about this one.
             if all(timeline):
                 yield path.name.partition("-phase")[0].casefold(), timeline

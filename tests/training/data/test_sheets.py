@@ -1,6 +1,7 @@
 import re
 import shutil
 from datetime import date, time
+from fractions import Fraction
 
 import pytest
 
@@ -76,6 +77,36 @@ def test_labels_at_25_a_second_pair_with_frames_at_1(sheet, clinic, count):
     for content in ("file,labels\na,a.txt", "\na,".join(["file,frame,phase", *labels])):
         [case] = sheet("surgery", content).sound().cases
         assert phases(case) == ["in"] * 3 + ["out"] * (2 if count == 125 else 3)
+
+
+@pytest.mark.parametrize(
+    ("video_fps", "label_fps", "seconds", "stride"),
+    [
+        (30, 30, 20, 1),
+        (30, 30, 20, 30),
+        (30, 30, 4, 1),  # At 25 a second these would end within a second of the video, too.
+        (Fraction(30000, 1001), 30, 10, 1),
+        (60, 60, 6, 1),
+        (30, 25, 20, 1),
+    ],
+)
+def test_frames_count_at_the_rate_that_fits(sheet, clinic, video_fps, label_fps, seconds, stride):
+    video(clinic / "own.mp4", seconds, video_fps)
+    frames = range(0, seconds * label_fps, stride)
+    labels = [f"{frame},{'in' if frame < 3 * label_fps else 'out'}" for frame in frames]
+    text(clinic / "own.txt", "\n".join(labels))
+    for content in ("file,labels\nown,own.txt", "\nown,".join(["file,frame,phase", *labels])):
+        dataset = sheet("surgery", content).sound()
+        assert phases(dataset.cases[0])[:seconds] == ["in"] * 3 + ["out"] * (seconds - 3)
+        assert ("video's own rate" in str(dataset.notes)) == (label_fps != 25)
+
+
+def test_a_rate_that_is_not_the_videos_must_be_stated(sheet, clinic):
+    text(clinic / "a.txt", "\n".join(f"{n},{'in' if n < 150 else 'out'}" for n in range(300)))
+    [problem] = sheet("surgery", "file,labels\na,a.txt").problems
+    assert problem.endswith("give it as label_fps.")
+    [case] = sheet("surgery", "file,labels,label_fps\na,a.txt,50").sound().cases
+    assert phases(case) == ["in"] * 3 + ["out"] * 3
 
 
 def test_polyps_by_video_and_by_time(sheet):

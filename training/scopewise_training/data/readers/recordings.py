@@ -16,6 +16,8 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps
 
 from scopewise_media import limits
+from scopewise_media.decoding.containers import open_container
+from scopewise_media.decoding.decoder import choose_stream
 from scopewise_media.decoding.images import image_format, open_image
 from scopewise_media.frame import Mask, Picture
 from scopewise_media.recording import open_recording
@@ -104,6 +106,10 @@ def _opened(path: Path) -> Iterator[Image.Image]:
         yield image
 
 
+class LengthError(InputError):
+    """A video and its labels differ in length."""
+
+
 class LabelledSpan(NamedTuple):
     """Gives the phase of a stretch of time."""
 
@@ -119,6 +125,16 @@ def duration_of(video: Path) -> float:
     if recording.expected_duration_s is None:
         raise InputError("The video doesn't state its length. Export it as MP4.")
     return recording.expected_duration_s
+
+
+def frame_rates_of(video: Path) -> list[float]:
+    """Return a video's nominal and mean frame rates, as far as its container states them."""
+    try:
+        with video.open("rb") as file, open_container(file) as container:
+            stream = choose_stream(container, file).stream
+            return [float(rate) for rate in (stream.guessed_rate, stream.average_rate) if rate]
+    except InputError:  # A DICOM file is no container to FFmpeg.
+        return []
 
 
 def steps_before(time_s: float, fps: float) -> int:
@@ -157,7 +173,7 @@ def resample_labels(
     rate = label_fps / strides.pop()
     end_s = len(labels) / rate
     if overruns(end_s, duration_s, fps) or overruns(duration_s, end_s, fps):
-        raise InputError(
+        raise LengthError(
             f"The video lasts {duration_s:.1f} s, but its labels, "
             f"at {label_fps:.4g} frames a second, last {end_s:.1f} s."
         )

@@ -18,6 +18,8 @@ from scopewise_training.data.phantoms import lazy_picture, phantom_case, step_ti
 from scopewise_training.data.readers.phase_files import PROTOCOLS, read_phase_file
 from scopewise_training.data.readers.recordings import (
     LabelledSpan,
+    LengthError,
+    frame_rates_of,
     labels_by_step,
     loader,
     overruns,
@@ -53,6 +55,11 @@ _SLACK_S = 1
 """People end one phase at 0:59 and start the next at 1:00."""
 
 
+class _Video(NamedTuple):
+    path: Path
+    duration_s: float
+
+
 class _Entry(NamedTuple):
     row: Row
     start_s: float
@@ -75,7 +82,10 @@ def read_sheet(sheet: Sheet, fps: float) -> Dataset:
     for video, rows in sheet.recordings():
         patient = sheet.patient(rows, video)
         part = sheet.part(rows, patient)
-        phases = phases_of(sheet, rows, sheet.duration(video, rows), fps)
+        duration_s = sheet.duration(video, rows)
+        phases = phases_of(
+            sheet, rows, _Video(video, duration_s) if video and duration_s else None, fps
+        )
         if video and phases:
             operations.append((video_case(patient, video, fps, [], part), phases))
 
@@ -92,8 +102,8 @@ def read_sheet(sheet: Sheet, fps: float) -> Dataset:
     return Dataset(cases, order)
 
 
-def _from_times(sheet: Sheet, rows: list[Row], duration_s: float | None, fps: float) -> list[str]:
-    entries = []
+def _from_times(sheet: Sheet, rows: list[Row], video: _Video | None, fps: float) -> list[str]:
+    entries, duration_s = [], video.duration_s if video else None
     for row in rows:
         (start_s, end_s), phase = span_in(row, duration_s, fps), row.need("phase", cells.label)
         if start_s is not None and (end_s is None or end_s >= start_s):
@@ -122,32 +132,56 @@ def _from_times(sheet: Sheet, rows: list[Row], duration_s: float | None, fps: fl
     return labels_by_step(segments, min(end_s, duration_s), fps, gap="")
 
 
-def _from_frames(sheet: Sheet, rows: list[Row], duration_s: float | None, fps: float) -> list[str]:
+def _from_frames(sheet: Sheet, rows: list[Row], video: _Video | None, fps: float) -> list[str]:
     phases = {row: row.need("phase", cells.label) or "" for row in rows}
     frames = in_order(rows, "frame", cells.whole_number)
     label_fps = _label_fps(rows)
-    if duration_s is not None and not any(row.faulty for row in rows):
+    if video and not any(row.faulty for row in rows):
         with sheet.log.attempt(rows[0].place("recording")):
-            return resample_labels(
-                [(int(n), phases[row]) for n, row in frames], label_fps, duration_s, fps
-            )
+            labels = [(int(n), phases[row]) for n, row in frames]
+            return _resampled(labels, label_fps, video, fps, sheet.log)
     return []
 
 
-def _from_file(sheet: Sheet, rows: list[Row], duration_s: float | None, fps: float) -> list[str]:
+def _from_file(sheet: Sheet, rows: list[Row], video: _Video | None, fps: float) -> list[str]:
     first_only(rows, "recording")
     path: Path | None = rows[0].need("phase_file", sheet.file)
     label_fps = _label_fps(rows)
     with sheet.log.attempt(rows[0].place("phase_file")):
-        if (labels := path and read_phase_file(path)) and duration_s is not None:
-            return resample_labels(labels, label_fps, duration_s, fps)
+        if (labels := path and read_phase_file(path)) and video:
+            return _resampled(labels, label_fps, video, fps, sheet.log)
     return []
 
 
-def _label_fps(rows: list[Row]) -> float:
+def _label_fps(rows: list[Row]) -> float | None:
     if (label_fps := agreed(rows, "label_fps", cells.number)) == 0:
         rows[0].fault("label_fps", "must be above 0")
-    return label_fps or _CHOLEC80.label_fps
+    return label_fps
+
+
+def _resampled(
+    labels: list[tuple[int, str]],
+    label_fps: float | None,
+    video: _Video,
+    fps: float,
+    log: ProblemLog,
+) -> list[str]:
+    """Return a phase for each step.
+
+    Without a stated rate, frames count at Cholec80's or at the video's own, whichever fits better.
+    """
+    if label_fps:
+        return resample_labels(labels, label_fps, video.duration_s, fps)
+    frame_count = len(labels) * (labels[1][0] - labels[0][0] if len(labels) > 1 else 1)
+    rates = _CHOLEC80.label_fps, *frame_rates_of(video.path)
+    rate = min(rates, key=lambda rate: abs(frame_count / rate - video.duration_s))
+    try:
+        phases = resample_labels(labels, rate, video.duration_s, fps)
+    except LengthError as error:
+        raise InputError(f"{error} If they count at another rate, give it as label_fps.") from None
+    if round(rate, 1) != _CHOLEC80.label_fps:
+        log.note(f"Some frame numbers count at their video's own rate, {rate:.4g} a second.")
+    return phases
 
 
 def _names(operations: list[list[str]]) -> dict[str, str]:

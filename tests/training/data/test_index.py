@@ -1,12 +1,9 @@
 import re
 
-import numpy as np
 import pytest
-from PIL import ExifTags, Image
 
 from scopewise_media.phantoms import PHASES
 from scopewise_schemas.errors import InputError
-from scopewise_training.data.readers.recordings import check_fit, read_mask, read_outline
 from tests.training.data.files import lesions, patch, phases, read, still, text, video
 from tests.training.data.indexes import WRITERS
 
@@ -112,37 +109,3 @@ def test_indexes_of_stills(tmp_path):
         [case] = dataset.cases
         assert (dataset.name, case.is_stills, case.has_lesion) == ("index", True, True)
         assert all(sample.mask().any() for sample in case.samples() if sample.annotation.lesion)
-
-
-@pytest.mark.parametrize(
-    "pixels",
-    [
-        patch((0, 0, 0, 255)),
-        patch((255, 255, 0, 100)),
-        patch((255, 0, 255, 255), ground=(0, 0, 0, 255)),
-        patch((0, 0, 255)),
-        patch(1),
-    ],
-    ids=["transparent", "highlighter", "opaque RGBA", "RGB", "0 and 1"],
-)
-def test_strokes_on_any_ground(tmp_path, pixels):
-    path = still(tmp_path / "a.png", pixels)
-    assert np.array_equal(read_outline(path), patch(1))
-    assert np.array_equal(read_mask(path), patch(1))
-
-
-def test_blank_and_white_outlines(tmp_path):
-    assert not read_outline(
-        still(tmp_path / "a.png", patch((9, 9, 9, 0), (255, 255, 255, 0)))
-    ).any()
-    with pytest.raises(InputError, match="ground is light"):
-        read_outline(still(tmp_path / "b.png", patch((255, 0, 255), ground=255)))
-
-
-@pytest.mark.parametrize("suffix", ["png", "jpg", "tiff"])
-def test_a_mask_is_turned_upright_like_its_picture(tmp_path, suffix):
-    exif = Image.Exif()
-    exif[ExifTags.Base.Orientation] = 6
-    mask = still(tmp_path / f"mask.{suffix}", np.rot90(patch(255)), exif=exif)
-    check_fit(mask, still(tmp_path / "picture.png"))
-    assert np.array_equal(read_mask(mask), patch(1))

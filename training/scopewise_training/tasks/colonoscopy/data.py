@@ -27,12 +27,11 @@ from scopewise_training.data.cases import (
 )
 from scopewise_training.data.phantoms import lazy_picture, phantom_case, step_times_s
 from scopewise_training.data.readers.folders import PICTURE, VIDEO, Folder, PublicDataset, only
+from scopewise_training.data.readers.masks import check_fit, check_mask, read_mask
 from scopewise_training.data.readers.recordings import (
-    check_fit,
     duration_of,
     labels_by_step,
     loader,
-    read_mask,
     shown_size,
     video_case,
 )
@@ -123,7 +122,7 @@ def read_index(rows: list[Row], index: Path, fps: float, log: ProblemLog) -> Dat
                 continue
             if mask:
                 with row.log.attempt(row.place("mask")):
-                    check_fit(mask, picture)
+                    check_mask(mask, picture, polyp, log)
             load = loader(picture, row.place("path"))
             load_mask = partial(read_mask, mask) if mask else None
             annotations.append(Annotation(position / fps, load, lesion=polyp, load_mask=load_mask))
@@ -155,7 +154,7 @@ def read_stills(rows: list[Row], index: Path, fps: float, log: ProblemLog) -> Da
         annotation = Annotation(0, loader(picture, row.place("path")), lesion=polyp)
         if mask:
             with log.attempt(row.place("mask")):
-                check_fit(mask, picture)
+                check_mask(mask, picture, polyp, log)
             annotation = replace(annotation, load_mask=partial(read_mask, mask))
         elif boxes:
             with log.attempt(row.place("boxes")):

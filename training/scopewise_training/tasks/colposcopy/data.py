@@ -24,12 +24,10 @@ from scopewise_training.data import cells
 from scopewise_training.data.cases import Annotation, Case, Dataset, ProblemLog, fingerprint, nth
 from scopewise_training.data.phantoms import lazy_picture, phantom_case
 from scopewise_training.data.readers.folders import Folder, PublicDataset
+from scopewise_training.data.readers.masks import check_fit, read_magenta, read_outline
 from scopewise_training.data.readers.recordings import (
-    check_fit,
     check_still,
     loader,
-    read_magenta,
-    read_outline,
     video_case,
 )
 from scopewise_training.data.sheets import (

@@ -21,11 +21,10 @@ from scopewise_training.data import cells
 from scopewise_training.data.cases import Annotation, Case, Dataset, Part, ProblemLog, fingerprint
 from scopewise_training.data.phantoms import lazy_picture, phantom_case
 from scopewise_training.data.readers.folders import PICTURE, Folder, PublicDataset, only
+from scopewise_training.data.readers.masks import check_mask, read_mask
 from scopewise_training.data.readers.recordings import (
-    check_fit,
     check_still,
     loader,
-    read_mask,
     shown_size,
 )
 from scopewise_training.data.sheets import EXAM, Sheet, sheet_schema
@@ -152,7 +151,7 @@ def _mammogram(sheet: Sheet, row: Row, path: Path | None) -> Mammogram | None:
             row.fault("side", "is the opposite of the Image Laterality that its DICOM file states")
         with sheet.log.attempt(row.place("mask")):
             if mask:
-                check_fit(mask, path)
+                check_mask(mask, path, malignant, sheet.log)
         if side and malignant is not None:
             return Mammogram(
                 row.place("recording"),

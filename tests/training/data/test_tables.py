@@ -148,7 +148,7 @@ def test_no_bytes_crash_the_reader(scratch, content):
 
 
 def test_a_phase_file_with_more_columns(tmp_path):
-    path = text(tmp_path / "a.csv", ",Phase,Frame,p\n0,Idle,1,0.5\n1,Incision,2,0.9")
+    path = text(tmp_path / "a.csv", ",Phase,Frame,target\n0,Idle,1,iris\n1,Incision,2,cornea")
     assert read_phase_file(path) == [(1, "Idle"), (2, "Incision")]
 
 

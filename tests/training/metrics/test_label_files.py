@@ -1,5 +1,7 @@
 import gzip
 import json
+import math
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -62,6 +64,85 @@ def test_ends_one_step_apart_are_trimmed(scopewise, seconds, frames):
         assert (
             f"lasts 80 s at 25 frames a second, and the prediction a.txt {seconds} s" in outcome.err
         )
+
+
+def write_table(name, header, *columns):
+    rows = (",".join(map(str, row)) for row in zip(*columns, strict=True))
+    Path(name).parent.mkdir(exist_ok=True)
+    Path(name).write_text("\n".join([header, *rows]))
+
+
+def named(phases):
+    return [NAMES[phase] for phase in phases]
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "frame,label,pred",
+        "Frame,Phase,Predicted phase",
+        "frame_idx,y_true,y_pred",
+        "frame,ground truth,prediction",
+        "frame,gt,phase",
+        ",target,output",
+        "time_s,label,pred_label",
+    ],
+)
+def test_of_true_and_predicted_columns_each_side_takes_its_own(scopewise, header):
+    write("truth/a.txt", TRUTH, repeat=25)
+    write_table("both/a.csv", header, range(80), named(TRUTH), named(LATE))
+    for truth in ("truth", "both"):
+        assert scopewise("score", truth, "both").json["strict"]["accuracy"]["mean"] == 80
+
+
+@pytest.mark.parametrize("header", ["label,resnet", "label,phase", "gt,resnet", "pred,prediction"])
+def test_a_column_that_may_be_the_truth_is_not_scored(scopewise, header):
+    write("truth/a.txt", TRUTH)
+    write_table("predicted/a.csv", f"frame,{header}", range(80), named(TRUTH), named(LATE))
+    assert re.search("Head .* one pred", scopewise("score", "truth", "predicted").refusal)
+
+
+def test_a_perfect_prediction_may_have_other_columns(scopewise):
+    write("truth/a.txt", TRUTH)
+    write_table("predicted/a.csv", "frame,label,confidence", range(80), named(TRUTH), [0.9] * 80)
+    assert scopewise("score", "truth", "predicted").json["strict"]["accuracy"]["mean"] == 100
+
+
+def test_a_csv_report_is_scored_as_it_is_written(scopewise):
+    truth = scopewise("sample", "surgery", "a.mp4").json["segments"]
+    analysed = ("analyze", "surgery", "a.mp4", "--model", "surgery-phantom", "--out", "out")
+    steps = scopewise(*analysed, "--report", "csv").json["steps"]
+    seconds = math.ceil(truth[-1]["end_s"])
+    write("truth/report.txt", [1] * seconds, repeat=25)
+    right = sum(step["phase"] == NAMES[1] for step in steps)
+    assert 0 < right < seconds
+    accuracy = scopewise("score", "truth", "out").json["strict"]["accuracy"]["mean"]
+    assert accuracy == pytest.approx(100 * right / seconds, abs=0.01)
+
+
+def test_the_seconds_that_a_report_lacks_were_not_assessed(scopewise):
+    write("truth/a.txt", TRUTH, repeat=25)
+    seconds = [*range(1, 30), *range(39, 70)]
+    lines = [
+        "time_s,phase,probability,prediction_set,status,end_s,corrected_phase",
+        *(f"{s + 0.033},{NAMES[TRUTH[s]]},0.9,{NAMES[0]},preliminary,," for s in seconds),
+        "30.0,,,,preliminary,39.0,",
+        "70.0,,,,preliminary,80.0,",
+        f",,,,corrected,,{NAMES[0]}",
+    ]
+    Path("predicted").mkdir()
+    Path("predicted/a.csv").write_text("\n".join(lines))
+    scores = scopewise("score", "truth", "predicted").json
+    assert (scores["frames"], scores["strict"]["accuracy"]["mean"]) == (80, 75)
+    assert scores["scores"]["not_assessed_share"]["value"] == 25
+
+
+def test_a_truth_at_30_a_second_asks_for_its_rate(scopewise):
+    write("truth/a.txt", TRUTH, repeat=30)
+    write("predicted/a.txt", LATE)
+    assert "give --fps" in scopewise("score", "truth", "predicted").refusal
+    scores = scopewise("score", "truth", "predicted", "--fps", 30).json
+    assert scores["strict"]["accuracy"]["mean"] == 80
 
 
 def test_logits_are_scored_and_ranked_without_torch(tmp_path):

@@ -140,7 +140,7 @@ class TableSchema:
         return cls(title, columns | others, required.split())
 
     def column_of(self, heading: str) -> str | None:
-        return self._headings.get(_plain(heading))
+        return self._headings.get(plain_heading(heading))
 
     def is_header(self, cells: list[str]) -> bool:
         found = {self.column_of(cell) for cell in cells} - {None}
@@ -182,7 +182,7 @@ class TableSchema:
     @cached_property
     def _headings(self) -> dict[str, str]:
         return {
-            _plain(heading): column
+            plain_heading(heading): column
             for column, others in self.columns.items()
             for heading in (column, *others.split())
         }
@@ -300,7 +300,7 @@ def _positions(header: list[str], schema: TableSchema) -> dict[str, int]:
     meanings = [schema.column_of(cell) for cell in header]
     for column in schema.columns:
         found = [at for at, meaning in enumerate(meanings) if meaning == column]
-        found = [at for at in found if _plain(header[at]) == _plain(column)] or found
+        found = [at for at in found if plain_heading(header[at]) == plain_heading(column)] or found
         if len(found) > 1:
             faults.append(f"has several {column} columns ({', '.join(map(_letter, found))})")
         elif found and _FOREIGN_UNIT.search(header[found[0]]):
@@ -317,7 +317,8 @@ def _positions(header: list[str], schema: TableSchema) -> dict[str, int]:
     return positions
 
 
-def _plain(heading: str) -> str:
+def plain_heading(heading: str) -> str:
+    """Return a heading's letters and digits, without any remark in brackets."""
     return re.sub(r"[\W_]+", "", _REMARK.sub("", heading[:200]).casefold())
 
 

@@ -1,6 +1,6 @@
 """Reads anyone's files of true and predicted phases, as text or as NumPy archives.
 
-Each label, a name in any case or a number, gets one spelling. The files don't state their rate,
+Each label, a name in any case or a number, gets one spelling. Most files don't state their rate,
 so it is inferred to put a truth and its prediction on the same seconds.
 """
 
@@ -19,12 +19,23 @@ import numpy as np
 from numpy.lib.npyio import NpzFile
 from numpy.typing import NDArray
 
+from scopewise_inference.reader import second_of
+from scopewise_media.limits import MAX_DURATION_S
 from scopewise_schemas.errors import InputError
-from scopewise_training.data.cases import BACKGROUND
+from scopewise_training.data.cases import BACKGROUND, ProblemLog, refuse
 from scopewise_training.data.cells import key
-from scopewise_training.data.readers.phase_files import PROTOCOLS, PhaseProtocol, read_phase_file
+from scopewise_training.data.cells import seconds as parse_seconds
+from scopewise_training.data.readers.phase_files import (
+    PROTOCOLS,
+    PhaseProtocol,
+    may_hide_prediction,
+    names_phases,
+    phase_column,
+    read_phase_file,
+)
+from scopewise_training.data.tables import NoTableError, Records, Row, plain_heading, read_records
 from scopewise_training.metrics.bootstrap import Integers, Values
-from scopewise_training.metrics.phases import runs
+from scopewise_training.metrics.phases import NOT_ASSESSED, runs
 
 Role = Literal["truth", "prediction"]
 
@@ -49,6 +60,16 @@ class LabelFile:
     is_array: bool = False
     """An array's labels are columns, counted from 0, and it has a row for each second."""
     logits: Values | None = None
+    is_timed: bool = False
+    """Its rows state their times, so its frames are seconds."""
+    report_end_s: int | None = None
+    """A CSV report lasts to this time. The seconds that it has no phase for were not assessed."""
+    path: Path | None = None
+    """It is set for a text file of numbered frames."""
+
+    @property
+    def counts_seconds(self) -> bool:
+        return self.is_array or self.is_timed
 
 
 def pair_files(truth_dir: Path, predicted_dir: Path, faults: list[str]) -> list[tuple[Path, Path]]:
@@ -84,8 +105,59 @@ def read_label_file(path: Path, role: Role) -> LabelFile:
     title = f"the {role} {path.name}"
     if path.suffix.lower() == ".npz":
         return _read_archive(path, role, title)
-    frames, labels = zip(*read_phase_file(path, title), strict=True)
-    return LabelFile(title, np.array(frames) - (frames[0] == 1), list(labels))
+    with suppress(NoTableError):
+        return _read_timed(read_records(path, title, _is_timed_header), role, title)
+    rows = read_phase_file(path, title, predicted=role == "prediction")
+    frames, labels = zip(*rows, strict=True)
+    return LabelFile(title, np.array(frames) - (frames[0] == 1), list(labels), path=path)
+
+
+def _is_timed_header(cells: list[str]) -> bool:
+    headings = set(map(plain_heading, cells))
+    has_frames = any(heading.startswith("frame") for heading in headings)
+    return "times" in headings and not has_frames and names_phases(cells)
+
+
+def _read_timed(records: Records, role: Role, title: str) -> LabelFile:
+    """Read a table with a `time_s` column, such as the CSV report. A second's first row counts."""
+    (_, header), *body = records.rows
+    headings, log = [plain_heading(cell) for cell in header], ProblemLog()
+    names = [{"times": "time_s"}.get(heading, heading) for heading in headings]
+    names[phase_column(header, title, predicted=role == "prediction")] = "answer"
+    is_report = {"probability", "status"} <= set(names)
+    ends = [name for name in names if name.endswith("ends")]
+    phases: dict[int, str] = {}
+    end_s = 0.0
+    for number, cells in body:
+        if cells == header:
+            continue
+        row = Row(title, number, dict(zip(names, cells, strict=False)), log, records.separator)
+        time_s = row.get("time_s", parse_seconds)
+        stated = (row.get(name, parse_seconds) or 0 for name in ends if is_report)
+        end_s = max(end_s, 0 if time_s is None else second_of(time_s) + 1, *stated)
+        # A report's rows for gaps and reviews hold no probability.
+        if time_s is not None and row.has("answer") and (row.has("probability") or not is_report):
+            # The report puts an apostrophe before what a spreadsheet would take for a formula.
+            phases.setdefault(second_of(time_s), re.sub("^'(?=[=+@-])", "", row.cells["answer"]))
+    refuse(log.problems[:1])
+    if end_s > MAX_DURATION_S:
+        raise InputError(f"The times in {title} are longer than any recording. Give seconds.")
+    if not phases:
+        raise InputError(f"There is no row with a time and a phase in {title}.")
+    frames, labels = zip(*sorted(phases.items()), strict=True)
+    report_end_s = math.ceil(end_s) if is_report else None
+    return LabelFile(
+        title, np.array(frames), list(labels), is_timed=True, report_end_s=report_end_s
+    )
+
+
+def check_perfect_prediction(file: LabelFile) -> None:
+    """Refuse a prediction without a mistake if the column that was read may be the truth's copy."""
+    if file.path and may_hide_prediction(file.path, file.title):
+        raise InputError(
+            f"The column that was read from {file.title} equals the truth, and another holds "
+            "phases too. Head the predicted one pred."
+        )
 
 
 def _read_archive(path: Path, role: Role, title: str) -> LabelFile:
@@ -198,16 +270,17 @@ class AlignedRows(NamedTuple):
     seconds: Integers
     truth: Integers
     predicted: Integers
+    """It is `NOT_ASSESSED` where a report has no answer."""
 
 
 def counts_video_frames(pairs: Sequence[FilePair], video_fps: float) -> bool:
     """Tell whether the truth's numbers count a video's frames, and not seconds."""
-    written = [pair for pair in pairs if not pair.truth.is_array]
+    written = [pair for pair in pairs if not pair.truth.counts_seconds]
     changes = []
     for truth, predicted in written:
         if _skips(truth) or _is_finer(truth, predicted, video_fps):
             return True
-        if not (predicted.is_array or _is_finer(predicted, truth, video_fps)):
+        if not (predicted.counts_seconds or _is_finer(predicted, truth, video_fps)):
             if _skips(predicted) or len(truth.frames) > LONGEST_VIDEO_S:
                 return True
             numbered = np.unique(predicted.labels, return_inverse=True)[1]
@@ -222,17 +295,23 @@ def align(pair: FilePair, truth_fps: float, video_fps: float) -> AlignedRows:
     Each second is scored at its first frame. An end that is one second longer is trimmed.
     """
     truth, predicted = pair
-    predicted_fps = truth_fps = 1 if truth.is_array else truth_fps
-    if predicted.is_array or _is_finer(truth, predicted, video_fps):
+    predicted_fps = truth_fps = 1 if truth.counts_seconds else truth_fps
+    if predicted.counts_seconds or _is_finer(truth, predicted, video_fps):
         predicted_fps = 1
     elif truth_fps == 1 and _is_finer(predicted, truth, video_fps):
         predicted_fps = video_fps
     true_s, true_rows = _seconds(truth, truth_fps)
     answered_s, answer_rows = _seconds(predicted, predicted_fps)
-    if abs(true_s[-1] - answered_s[-1]) > 1:
+    if predicted.report_end_s:
+        rows = np.full(predicted.report_end_s, NOT_ASSESSED)
+        rows[answered_s] = answer_rows
+        answered_s, answer_rows = np.arange(len(rows)), rows
+    true_end_s = truth.report_end_s or true_s[-1] + 1
+    if abs(true_end_s - answered_s[-1] - 1) > 1:
+        advice = "" if truth.counts_seconds else " If the truth has another rate, give --fps."
         raise InputError(
-            f"The ends differ: {truth.title} lasts {true_s[-1] + 1} s at {truth_fps:g} frames a "
-            f"second, and {predicted.title} {answered_s[-1] + 1} s at {predicted_fps:g}."
+            f"The ends differ: {truth.title} lasts {true_end_s} s at {truth_fps:g} frames a "
+            f"second, and {predicted.title} {answered_s[-1] + 1} s at {predicted_fps:g}.{advice}"
         )
     seconds, in_truth, in_answers = np.intersect1d(true_s, answered_s, return_indices=True)
     missing = np.setdiff1d(true_s[true_s <= answered_s[-1]] if len(seconds) else true_s, seconds)
@@ -250,7 +329,8 @@ def _skips(file: LabelFile) -> bool:
 
 def _is_finer(file: LabelFile, other: LabelFile, video_fps: float) -> bool:
     """Tell whether a file has nearer `video_fps` times the other's frames than as many."""
-    return bool(file.frames[-1] + 1 > math.sqrt(video_fps) * (other.frames[-1] + 1))
+    length, other_length = (one.report_end_s or one.frames[-1] + 1 for one in (file, other))
+    return bool(length > math.sqrt(video_fps) * other_length)
 
 
 def _seconds(file: LabelFile, fps: float) -> tuple[Integers, Integers]:

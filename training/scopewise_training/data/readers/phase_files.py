@@ -1,18 +1,26 @@
 """Reads files with a phase for each frame, and lists the phases of the public datasets."""
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
+from itertools import chain, zip_longest
 from pathlib import Path
 from sys import intern
 
 from scopewise_schemas.errors import InputError
 from scopewise_training.data.cells import CellError, key, whole_number
-from scopewise_training.data.tables import NoTableError, read_records
+from scopewise_training.data.tables import NoTableError, plain_heading, read_records
 
-_FRAME_HEADINGS = {"frame", "frames", "frameno", "framenumber", "frameid"}
-_PHASE_HEADINGS = {"phase", "step", "steps", "label", "prediction"}
+_FRAME = re.compile(r"frames?(no|num|number|id|idx|index)?")
+_COUNTER = re.compile(r"|index|idx|time|sec|seconds?")
+"""These number the rows where no column is headed as a frame. pandas leaves the heading empty."""
+_AFFIXES = r"(y|phases?|steps?|labels?|class|model|name|id|idx)*"
+_PHASE = re.compile(r"(phase|steps?|label)")
+_TRUE = re.compile(f"{_AFFIXES}(truth|true|gt|groundtruth|actual){_AFFIXES}")
+_TARGET = re.compile(f"{_AFFIXES}(target|reference){_AFFIXES}")
+"""Beside a column of phases, these may hold something else, such as the organ that is worked on."""
+_PREDICTED = re.compile(f"{_AFFIXES}(preds?|predicted|predictions?|output|guess|hat){_AFFIXES}")
 _MISSPELT_IN_DOWNLOADS = {
     "phacoemulsificiation": "phacoemulsification",
     "hydrodissetion": "hydrodissection",
@@ -76,17 +84,21 @@ PROTOCOLS = {
 }
 
 
-def read_phase_file(path: Path, title: str = "the phase file") -> list[tuple[int, str]]:
+def read_phase_file(
+    path: Path, title: str = "the phase file", *, predicted: bool = False
+) -> list[tuple[int, str]]:
     """Return frame numbers, which rise, and their labels as written.
 
-    Errors call the file `title`.
+    Errors call the file `title`. Of true and predicted phases side by side, `predicted` chooses.
     """
     try:
         separator, records = read_records(path, title, _is_first)
     except NoTableError:
         raise InputError(f"There are no rows of a frame number and a phase in {title}.") from None
     first = next(records)
-    columns = _columns(first[1])
+    columns = None
+    if (frame_at := _frame_column(first[1])) is not None:
+        columns = frame_at, phase_column(first[1], title, predicted=predicted)
     frame_at, phase_at = columns or (0, 1)
     width = len(first[1]) if columns else 2
     labels: list[tuple[int, str]] = []
@@ -107,13 +119,54 @@ def read_phase_file(path: Path, title: str = "the phase file") -> list[tuple[int
 
 
 def _is_first(cells: list[str]) -> bool:
-    return len(cells) > 1 and bool((cells[1] and _whole(cells[0]) >= 0) or _columns(cells))
+    return len(cells) > 1 and bool(
+        (cells[1] and _whole(cells[0]) >= 0) or _frame_column(cells) is not None
+    )
 
 
-def _columns(header: list[str]) -> tuple[int, int] | None:
-    frames = [at for at, cell in enumerate(header) if key(cell) in _FRAME_HEADINGS]
-    phases = [at for at, cell in enumerate(header) if key(cell) in _PHASE_HEADINGS]
-    return (frames[0], phases[0]) if len(frames) == len(phases) == 1 else None
+def _frame_column(cells: list[str]) -> int | None:
+    """Return the position of the frame numbers, if these cells are a header."""
+    frames = _headed(cells, _FRAME) or _headed(cells[:1], _COUNTER)
+    return frames[0] if len(frames) == 1 and names_phases(cells) else None
+
+
+def names_phases(header: list[str]) -> bool:
+    return any(_headed(header, pattern) for pattern in (_PHASE, _TRUE, _TARGET, _PREDICTED))
+
+
+def phase_column(header: list[str], title: str, *, predicted: bool) -> int:
+    """Return the position of the predicted phases, or else of the true ones."""
+    patterns = [_PREDICTED, _PHASE] if predicted else [_TRUE, _PHASE, _TARGET]
+    if len([heading for heading in header[1:] if heading]) == 1:  # There is no other to take.
+        patterns += [_TRUE, _TARGET, _PREDICTED]
+    found = next(filter(None, (_headed(header, pattern) for pattern in patterns)), list[int]())
+    if len(found) != 1:
+        kind, heading = ("predicted", "pred") if predicted else ("true", "truth")
+        raise InputError(
+            f"It is not clear which column of {title} holds the {kind} phases. "
+            f"Head that one {heading}, and no other."
+        )
+    return found[0]
+
+
+def may_hide_prediction(path: Path, title: str) -> bool:
+    """Tell whether no column is headed as the prediction, and a second one holds phases too."""
+    _, records = read_records(path, title, _is_first)
+    (_, header), *rows = records
+    if (frame_at := _frame_column(header)) is None or _headed(header, _PREDICTED):
+        return False
+    phase_at = phase_column(header, title, predicted=True)
+    columns = list(zip_longest(*(cells for _, cells in rows), fillvalue=""))
+    phases = set(map(key, set(columns[phase_at])))
+    return any(
+        sum(key(cell) in phases for cell in column) > len(rows) / 2
+        for at, column in enumerate(columns)
+        if at not in (frame_at, phase_at, *_headed(header, _TRUE))
+    )
+
+
+def _headed(header: list[str], pattern: re.Pattern[str]) -> list[int]:
+    return [at for at, cell in enumerate(header) if pattern.fullmatch(plain_heading(cell))]
 
 
 def _fitted(cells: list[str], width: int, separator: str) -> list[str]:

@@ -23,6 +23,7 @@ from scopewise_training.metrics.label_files import (
     FilePair,
     PhaseNames,
     align,
+    check_perfect_prediction,
     counts_video_frames,
     dataset_named,
     detect_dataset,
@@ -36,7 +37,7 @@ from scopewise_training.metrics.observations import (
     pseudonym,
     warns_of_unfamiliar,
 )
-from scopewise_training.metrics.phases import UNKNOWN, frame_ranks, segment_ranks
+from scopewise_training.metrics.phases import NOT_ASSESSED, UNKNOWN, frame_ranks, segment_ranks
 
 MOST_NAMED = 8
 COLD_STEPS = 30
@@ -234,10 +235,12 @@ def _operation(
     patient: str, pair: FilePair, spelled: list[list[str]], rows: AlignedRows, names: PhaseNames
 ) -> SurgeryObservation:
     truth = [spelled[0][row] for row in rows.truth]
-    predicted = [spelled[1][row] for row in rows.predicted]
+    predicted = [None if row == NOT_ASSESSED else spelled[1][row] for row in rows.predicted]
+    if predicted == truth:
+        check_perfect_prediction(pair.predicted)
     times_s = rows.seconds.tolist()
     operation = SurgeryObservation(
-        patient=patient, times_s=times_s, truth=truth, predicted=list(predicted)
+        patient=patient, times_s=times_s, truth=truth, predicted=predicted
     )
     if (logits := pair.predicted.logits) is None:
         return operation
@@ -255,7 +258,7 @@ def _operation(
 def _notes(
     pairs: list[FilePair], operations: list[SurgeryObservation], fps: float | None
 ) -> Iterator[str]:
-    if fps and not all(pair.truth.is_array for pair in pairs):
+    if fps and not all(pair.truth.counts_seconds for pair in pairs):
         yield f"The truth's frame numbers were taken as {fps:g} a second. If not, give --fps."
     true = {phase for operation in operations for phase in operation.truth}
     answered = {phase for operation in operations for phase in operation.predicted if phase}

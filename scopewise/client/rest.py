@@ -11,7 +11,7 @@ from typing import BinaryIO, Literal, Self, overload
 from urllib.parse import quote
 
 from scopewise.client.live import LiveStream
-from scopewise.client.servers import TIMEOUT, VIDEO_TIMEOUT, Servers, Transport
+from scopewise.client.servers import TIMEOUT, VIDEO_TIMEOUT, Servers, Transport, path_of
 from scopewise_schemas.base import Task
 from scopewise_schemas.errors import InputError
 from scopewise_schemas.exams import Exam, ExamPage, ModelList, Rerun
@@ -123,7 +123,7 @@ class Client:
         while path:
             page = self._http.ask(ExamPage, "GET", path)
             yield from page.exams
-            path = page.next
+            path = page.next and path_of(page.next)
 
     def wait(
         self,
@@ -158,7 +158,7 @@ class Client:
 
     def picture(self, url: str) -> bytes:
         """Download the PNG file at the `url` of one of a result's `images`."""
-        return self._http.request("GET", url)
+        return self._http.request("GET", path_of(url))
 
     def delete(self, exam: Exam | str) -> None:
         """Cancel an exam or a stream, and erase it."""
@@ -166,7 +166,7 @@ class Client:
 
     def address_of(self, path: str) -> str:
         """Return a path's URL for showing, without any password that the server's address has."""
-        return self._servers.address_of(path, with_password=False)
+        return self._servers.address_of(path_of(path), with_password=False)
 
     @contextmanager
     def stream(self, query: StreamQuery) -> Iterator[LiveStream]:

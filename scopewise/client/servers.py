@@ -1,6 +1,7 @@
 """Repeats HTTP requests through an outage, over the addresses that a client may try."""
 
 import random
+import re
 import time
 from collections import deque
 from collections.abc import Sequence
@@ -20,6 +21,13 @@ TIMEOUT = httpx.Timeout(600, connect=10)
 """A server takes a while to flush a large upload to its disk."""
 VIDEO_TIMEOUT = httpx.Timeout(600, connect=10, read=None)
 """Encoding a video may take hours, and asking again would start it anew."""
+_FROM_A_PROXY = {
+    413: "A proxy in front of the server limits the upload's size. "
+    "Lift its limit, which in nginx is client_max_body_size.",
+    502: "A proxy answered, but it can't reach the server.",
+    504: "A proxy answered, but the server behind it took too long.",
+}
+"""These explain a status that comes without the server's problem document."""
 
 
 class RefusedError(InputError):
@@ -80,7 +88,12 @@ def detail_of(status: int, body: bytes | bytearray) -> str:
     try:
         return Problem.model_validate_json(body).detail
     except ValidationError:
-        return f"HTTP {status}: {NOT_SCOPEWISE}"
+        return f"HTTP {status}: {_FROM_A_PROXY.get(status, NOT_SCOPEWISE)}"
+
+
+def path_of(link: str) -> str:
+    """Return the path of a link that a server gave, less the prefix that its address has too."""
+    return re.sub(r"^/[^?]*(?=/v1/)", "", link)
 
 
 def _parse_url(server: str) -> httpx.URL:

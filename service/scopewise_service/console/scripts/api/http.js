@@ -14,8 +14,9 @@ export class ApiError extends Error {
   }
 }
 
-/** Relative to the console, which a proxy may serve under a prefix. */
-export const addressOf = (path) => new URL(`.${path}`, document.baseURI);
+/** Relative to the console, which a proxy may serve under a prefix. The server's links have it. */
+export const addressOf = (path) =>
+  new URL(`.${path.replace(/^\/[^?]*(?=\/v1\/)/, "")}`, document.baseURI);
 
 export async function request(path, { method = "GET", json, signal } = {}) {
   for (;;) {
@@ -42,7 +43,10 @@ const answered = (promise) =>
   promise.catch((error) => Promise.reject(error.name === "AbortError" ? error : new ApiError(0)));
 
 function detailOf(status, body) {
-  const otherwise = `The server answered with HTTP ${status}.`;
+  const otherwise =
+    status === 413
+      ? "A proxy in front of the server limits the upload's size. Ask for its limit to be lifted."
+      : `The server answered with HTTP ${status}.`;
   try {
     return JSON.parse(body).detail ?? otherwise;
   } catch {

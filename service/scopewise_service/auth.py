@@ -15,6 +15,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from scopewise_schemas.errors import InputError
 from scopewise_service.errors import problem_response
+from scopewise_service.proxy import route_path
 from scopewise_service.settings import Settings
 
 LOCAL_OWNER = "local"
@@ -51,12 +52,14 @@ class AuthMiddleware:
         self._hosts |= {"localhost", settings.host.lower()}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "lifespan" and scope["path"] not in _PROBES:
+        if scope["type"] != "lifespan" and (path := route_path(scope)) not in _PROBES:
             connection = HTTPConnection(scope)
             try:
                 self._check_host(connection)
-                self._check_origin(connection)
-                if scope["path"].startswith("/v1"):
+                # The console must load in order to show a refusal, and its files are public.
+                if not path.startswith("/console/"):
+                    self._check_origin(connection)
+                if path.startswith("/v1"):
                     connection.state.owner = self._identify(connection)
             except HTTPException as refusal:
                 await problem_response(connection, refusal)(scope, receive, send)
@@ -75,10 +78,17 @@ class AuthMiddleware:
         if (origin := connection.headers.get("origin")) is None:
             return
         host = connection.headers.get("host", "").lower()
-        if origin.lower() not in (f"http://{host}", f"https://{host}", *self._origins):
-            raise HTTPException(
-                403, "Pages of this Origin may not call. List it in SCOPEWISE_ALLOWED_ORIGINS."
+        if origin.lower() in (f"http://{host}", f"https://{host}", *self._origins):
+            return
+        detail = "Pages of this Origin may not call. List it in SCOPEWISE_ALLOWED_ORIGINS."
+        # Another port is another origin, so a Host that has lost its port can't be let through.
+        has_lost_port = origin.lower().partition("://")[2].rpartition(":")[0] == host
+        if has_lost_port or connection.headers.get("sec-fetch-site") == "same-origin":
+            detail += (
+                " Or have the proxy in front of the server pass on the Host with its port, "
+                "which in nginx is $http_host."
             )
+        raise HTTPException(403, detail)
 
     def _identify(self, connection: HTTPConnection) -> str:
         if not self._owners:

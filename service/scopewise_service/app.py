@@ -19,6 +19,7 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from scopewise_schemas.exams import Problem
+from scopewise_service import proxy
 from scopewise_service.auth import AuthMiddleware
 from scopewise_service.errors import answer_errors_with_problems
 from scopewise_service.exams.store import EXAMS_PATH
@@ -74,8 +75,9 @@ def create_app(settings: Settings, bundles: Sequence[Path] = ()) -> FastAPI:
             expose_headers=["Location", "Retry-After", "X-Request-ID"],
         )
     app.add_middleware(TracingMiddleware, service.metrics)
+    app.add_middleware(proxy.PrefixMiddleware)
     answer_errors_with_problems(app)
-    for routes in (exams, reviews, console, streams, status):
+    for routes in (exams, reviews, console, streams, status, proxy):
         app.include_router(routes.router)
     _add_components(app)
     return app
@@ -163,5 +165,5 @@ class BodyLimitMiddleware:
                 raise HTTPException(413, f"The body is longer than {MAX_JSON_BYTES:,} bytes.")
             return message
 
-        is_limited = scope["type"] == "http" and scope["path"] != EXAMS_PATH
+        is_limited = scope["type"] == "http" and proxy.route_path(scope) != EXAMS_PATH
         await self._app(scope, limited if is_limited else receive, send)

@@ -28,6 +28,7 @@ from scopewise_service.exams.store import EXAMS_PATH, NO_EXAM, ExamStore
 from scopewise_service.exams.uploads import UploadForm
 from scopewise_service.ids import Ref
 from scopewise_service.lifecycle import CurrentService, Service
+from scopewise_service.proxy import link_to, with_links
 from scopewise_service.routes.video_report import video_response
 
 router = APIRouter(prefix=EXAMS_PATH, tags=["exams"], dependencies=[DOCUMENTED_KEY])
@@ -113,7 +114,7 @@ def list_exams(
     following = f"{router.prefix}?limit={limit}&before={exams[-1].id}" if found[limit:] else None
     service.audit.record("list", request, Ref("", owner))
     warnings = _name_unknown_parameters(request, "limit", "before")
-    return ExamPage(exams=exams, next=following, warnings=warnings)
+    return ExamPage(exams=exams, next=following and link_to(following, request), warnings=warnings)
 
 
 def _name_unknown_parameters(request: Request, *known: str) -> list[Notice]:
@@ -183,7 +184,7 @@ async def _start(ref: Ref, wait_s: float, request: Request, service: Service) ->
     await _await_end(ref, wait_s, request, service)
     exam, response = await run_in_threadpool(_read, ref, request, service)
     response.status_code = 200 if exam.status.ended and wait_s else 202
-    response.headers["Location"] = f"{router.prefix}/{ref.id}"
+    response.headers["Location"] = link_to(f"{router.prefix}/{ref.id}", request)
     return response
 
 
@@ -201,6 +202,7 @@ async def _await_end(ref: Ref, wait_s: float, request: Request, service: Service
 def _read(ref: Ref, request: Request, service: Service) -> tuple[Exam, Response]:
     exam, outcome = _exam(ref, service.store.record(ref), service.store)
     result = service.store.result(ref, outcome) if outcome and outcome.answer else b"null"
+    result = with_links(result, request)
     if outcome:
         service.audit.record("read", request, ref)
     rest = exam.model_dump_json(exclude={"result"}).encode().removesuffix(b"}")

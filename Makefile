@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Most of what is installed is never imported, and compiling it all takes minutes.
 INSTALL := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable
-TEST_PACKAGES := redis-server chromium dcmtk fonts-liberation
+TEST_PACKAGES := redis-server chromium dcmtk nginx fonts-liberation
 
 # Since pip compiles nothing, this would make each process that a test starts compile its imports.
 unexport PYTHONDONTWRITEBYTECODE
@@ -34,7 +34,8 @@ constraints:
 
 # What the tests start besides the server. Those that need MediaMTX are skipped without it.
 test-programs: | $(BIN)/pip
-	@(for program in redis-server chromium dsrdump; do command -v $$program || exit; done) >/dev/null \
+	@(for program in redis-server chromium dsrdump nginx; do \
+		PATH=$$PATH:/usr/sbin command -v $$program || exit; done) >/dev/null \
 		|| (apt-get update -qq && apt-get install -y -qq --no-install-recommends $(TEST_PACKAGES)) \
 		|| (echo "Install what the tests need: $(TEST_PACKAGES)." >&2 && false)
 	@command -v mediamtx >/dev/null || test -x .venv/tools/bin/mediamtx \

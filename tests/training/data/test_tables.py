@@ -54,7 +54,7 @@ def test_ambiguous_rows_are_problems(tmp_path, content, problem):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("name,start\na,1".encode("utf-16"), "UTF-8"),
+        (bytes.fromhex("d0cf11e0a1b11ae1") + bytes(500), "neither text nor an XLSX"),
         ("", "no header"),
         ("name,start\n,\n", "no rows"),
         ("name,notes\na,b", "no start column"),
@@ -67,6 +67,36 @@ def test_ambiguous_rows_are_problems(tmp_path, content, problem):
 def test_a_table_that_cannot_be_read(tmp_path, content, cause):
     with pytest.raises(InputError, match=cause):
         starts(text(tmp_path / "a.csv", content))
+
+
+@pytest.mark.parametrize(
+    ("encoding", "names"),
+    [
+        ("cp1252", ["Präparation", "Großes Netz"]),
+        ("cp1252", ["Préparation", "Hémostase"]),
+        ("cp1250", ["Příprava", "Preparace žlučníku"]),
+        ("cp1251", ["Подготовка", "Диссекция"]),
+        ("cp932", ["手術の準備", "胆嚢の剥離"]),
+        ("gbk", ["术前准备", "胆囊分离"]),
+        ("utf-16", ["Préparation", "剥離"]),
+        ("utf-16-le", ["Préparation", "Closure"]),
+        ("utf-8", ["準備", "剥離"]),
+        ("utf-8", ["Port\xa0in", "²³¼"]),
+    ],
+)
+def test_text_in_the_encodings_that_excel_saves(tmp_path, encoding, names):
+    lines = ["name;start", *(f"{name};{start}" for start, name in enumerate(names * 8))]
+    log = ProblemLog()
+    rows = read_rows(text(tmp_path / "a.csv", "\r\n".join(lines).encode(encoding)), SCHEMA, log)
+    assert [row.cells["name"] for row in rows] == names * 8
+    assert bool(log.notes) != encoding.startswith("utf")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_the_only_accent_may_come_late_in_a_long_file(tmp_path, encoding):
+    content = "".join(f"{n}\tPreparation\n" for n in range(20_000)) + "20000\tPräparation"
+    path = text(tmp_path / "a.txt", content.encode(encoding))
+    assert read_phase_file(path)[-1] == (20_000, "Präparation")
 
 
 def test_two_worksheets_with_a_table(tmp_path):

@@ -13,6 +13,7 @@ from itertools import chain, dropwhile, islice, zip_longest
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+import chardet
 from openpyxl.utils import get_column_letter
 
 from scopewise_schemas.errors import InputError
@@ -25,6 +26,12 @@ MAX_TEXT_BYTES = 64 * 10**6
 MAX_ROWS = 2_000_000
 MAX_TITLE_ROWS = 200
 SEPARATORS = "\t;,| "
+_UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+_CODE_PAGES = (
+    *(f"cp{page}" for page in (850, 874, 932, 949, *range(1250, 1259))),
+    *("gb18030", "big5hkscs", "mac-roman"),
+)
+"""Excel saves these. With fewer candidates, a short table is less often misjudged."""
 
 T = TypeVar("T")
 H = TypeVar("H", bound=Hashable)
@@ -45,6 +52,8 @@ class Records(NamedTuple):
     separator: str
     """It is empty for a workbook."""
     rows: Iterator[Record]
+    code_page: str = ""
+    """It is set if the text is not Unicode, and so its encoding was inferred."""
 
 
 def read_records(path: Path, title: str, is_first: Callable[[list[str]], bool]) -> Records:
@@ -52,14 +61,14 @@ def read_records(path: Path, title: str, is_first: Callable[[list[str]], bool]) 
 
     Errors say `title`.
     """
-    content = read_bytes(path, title)
+    content, encoding = read_bytes(path, title), "utf-8"
     if content.startswith(b"PK\3\4"):
         tables = [("", rows) for rows in read_worksheets(content, title) if _begins(rows, is_first)]
         if len(tables) > 1:
             raise InputError(f"Several worksheets of {title} hold a table. Keep or show only one.")
         found: Iterator[tuple[str, Iterable[Record]]] = iter(tables)
     else:
-        text = _decode(content, title)
+        text, encoding = _decode(content, title)
         head = "\n".join(text.split("\n", MAX_TITLE_ROWS)[:MAX_TITLE_ROWS])
         found = (
             (separator, _split(text, separator, title, strict=True))
@@ -67,7 +76,8 @@ def read_records(path: Path, title: str, is_first: Callable[[list[str]], bool]) 
             if _begins(_split(head, separator, title, strict=False), is_first)
         )
     for separator, rows in found:
-        return Records(separator, dropwhile(lambda record: not is_first(record[1]), rows))
+        table = dropwhile(lambda record: not is_first(record[1]), rows)
+        return Records(separator, table, "" if encoding in _UNICODE else encoding)
     raise NoTableError(f"There is no table in {title}.")
 
 
@@ -87,17 +97,23 @@ def _begins(rows: Iterable[Record], is_first: Callable[[list[str]], bool]) -> bo
     return any(is_first(cells) for _, cells in islice(rows, MAX_TITLE_ROWS))
 
 
-def _decode(content: bytes, title: str) -> str:
-    try:
-        text = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read()
-    except UnicodeDecodeError:
+def _decode(content: bytes, title: str) -> tuple[str, str]:
+    """Return the text and its encoding."""
+    encoding = chardet.detect(
+        content,
+        max_bytes=MAX_TEXT_BYTES,
+        include_encodings=_UNICODE + _CODE_PAGES,
+        compat_names=False,
+    )["encoding"]
+    if encoding is None:
         raise InputError(
-            f"Can't read {title}: it is neither UTF-8 text nor an XLSX file without a password. "
+            f"Can't read {title}: it is neither text nor an XLSX file without a password. "
             "Save it as CSV UTF-8 or as XLSX."
-        ) from None
+        )
+    text = io.TextIOWrapper(io.BytesIO(content), encoding, errors="replace").read()
     if text.count("\n") > MAX_ROWS:
         raise too_large(title, f"{MAX_ROWS:,} rows")
-    return text
+    return text, encoding
 
 
 def _split(text: str, separator: str, title: str, *, strict: bool) -> Iterator[Record]:
@@ -233,7 +249,7 @@ class Row:
 
 def read_rows(path: Path, schema: TableSchema, log: ProblemLog) -> list[Row]:
     """Read the rows below a table's header, with each cell named by what its column means."""
-    (_, header), (separator, records) = schema.open(path)
+    (_, header), (separator, records, code_page) = schema.open(path)
     positions = _positions(header, schema)
     folded = [cell.casefold() for cell in header]
     body = [record for record in records if [cell.casefold() for cell in record[1]] != folded]
@@ -252,6 +268,11 @@ def read_rows(path: Path, schema: TableSchema, log: ProblemLog) -> list[Row]:
         named = {column: cells[at] if at < len(cells) else "" for column, at in positions.items()}
         if any(named.values()):
             rows.append(Row(schema.title, number, named, log, separator))
+    if code_page and not all(cell.isascii() for row in rows for cell in row.cells.values()):
+        log.note(
+            f"The text of {schema.title} was taken to be {code_page}. "
+            "If any letters are wrong, save it as CSV UTF-8."
+        )
     return rows
 
 

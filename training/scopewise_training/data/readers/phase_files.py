@@ -92,7 +92,7 @@ def read_phase_file(
     Errors call the file `title`. Of true and predicted phases side by side, `predicted` chooses.
     """
     try:
-        separator, records = read_records(path, title, _is_first)
+        separator, records, _ = read_records(path, title, _is_first)
     except NoTableError:
         raise InputError(f"There are no rows of a frame number and a phase in {title}.") from None
     first = next(records)
@@ -151,8 +151,7 @@ def phase_column(header: list[str], title: str, *, predicted: bool) -> int:
 
 def may_hide_prediction(path: Path, title: str) -> bool:
     """Tell whether no column is headed as the prediction, and a second one holds phases too."""
-    _, records = read_records(path, title, _is_first)
-    (_, header), *rows = records
+    (_, header), *rows = read_records(path, title, _is_first).rows
     if (frame_at := _frame_column(header)) is None or _headed(header, _PREDICTED):
         return False
     phase_at = phase_column(header, title, predicted=True)

@@ -260,8 +260,8 @@ def _nurvid_parts(folder: Folder, log: ProblemLog) -> dict[str, Part]:
     lists = folder.matching(r"task1[^/]*3/(train|val|test)\.csv")
     for number, (match, path) in enumerate(lists, 1):
         with log.attempt(f"NurViD's split list {number}"):
-            _, records = read_records(path, "the list", lambda row: bool(listed.search(row[0])))
-            for _, row in records:
+            records = read_records(path, "the list", lambda row: bool(listed.search(row[0])))
+            for _, row in records.rows:
                 if video := listed.search(row[0]):
                     parts[video[1]] = cells.part(match[1])
     if not lists:

@@ -123,12 +123,14 @@ def test_a_csv_report_is_scored_as_it_is_written(scopewise):
 def test_the_seconds_that_a_report_lacks_were_not_assessed(scopewise):
     write("truth/a.txt", TRUTH, repeat=25)
     seconds = [*range(1, 30), *range(39, 70)]
+    stretches = {1: "dark 0-1", 29: "no_frames 30-39", 69: "dark 70-72.5 | no_frames 72.5-80"}
     lines = [
-        "time_s,phase,probability,prediction_set,status,end_s,corrected_phase",
-        *(f"{s + 0.033},{NAMES[TRUTH[s]]},0.9,{NAMES[0]},preliminary,," for s in seconds),
-        "30.0,,,,preliminary,39.0,",
-        "70.0,,,,preliminary,80.0,",
-        f",,,,corrected,,{NAMES[0]}",
+        "time_s,phase,probability,prediction_set,status,reviewer_label,stretches",
+        *(
+            f"{s + 0.033},{NAMES[TRUTH[s]]},0.9,{NAMES[0]},,{NAMES[0]},{stretches.get(s, '')}"
+            for s in seconds
+        ),
+        f"30.0,{NAMES[1]},,,,,",
     ]
     Path("predicted").mkdir()
     Path("predicted/a.csv").write_text("\n".join(lines))

@@ -42,7 +42,8 @@ Role = Literal["truth", "prediction"]
 _FILE_NAME = re.compile(
     r"(?![.~])(.+?)(?:[-_](?:phase|pred|prediction)s?)*\.(?:(?:txt|csv|tsv)(?:\.gz)?|npz)"
 )
-
+_STRETCH_END = re.compile(r"\d-(\d+(?:\.\d+)?)")
+"""A report lists each stretch that was not assessed, as in `no_frames 3-62`."""
 
 LONGEST_VIDEO_S = 10_000
 """A file with more rows than this is not taken to have one a second."""
@@ -125,18 +126,17 @@ def _read_timed(records: Records, role: Role, title: str) -> LabelFile:
     names = [{"times": "time_s"}.get(heading, heading) for heading in headings]
     names[phase_column(header, title, predicted=role == "prediction")] = "answer"
     is_report = {"probability", "status"} <= set(names)
-    ends = [name for name in names if name.endswith("ends")]
     phases: dict[int, str] = {}
     end_s = 0.0
     for number, cells in body:
         if cells == header:
             continue
         row = Row(title, number, dict(zip(names, cells, strict=False)), log, records.separator)
-        time_s = row.get("time_s", parse_seconds)
-        stated = (row.get(name, parse_seconds) or 0 for name in ends if is_report)
-        end_s = max(end_s, 0 if time_s is None else second_of(time_s) + 1, *stated)
-        # A report's rows for gaps and reviews hold no probability.
-        if time_s is not None and row.has("answer") and (row.has("probability") or not is_report):
+        end_s = max([end_s, *map(float, _STRETCH_END.findall(row.cells.get("stretches", "")))])
+        # Only a report's rows with a probability are the model's answers.
+        is_answer = row.has("answer") and (row.has("probability") or not is_report)
+        if is_answer and (time_s := row.need("time_s", parse_seconds)) is not None:
+            end_s = max(end_s, second_of(time_s) + 1)
             # The report puts an apostrophe before what a spreadsheet would take for a formula.
             phases.setdefault(second_of(time_s), re.sub("^'(?=[=+@-])", "", row.cells["answer"]))
     refuse(log.problems[:1])

@@ -10,7 +10,7 @@ from scopewise_schemas.errors import InputError
 from scopewise_training.data.cases import Dataset, ProblemLog
 from scopewise_training.data.phantoms import SYNTHETIC_ONLY
 from scopewise_training.data.readers.folders import Folder
-from scopewise_training.data.sheets import Sheet
+from scopewise_training.data.sheets import Sheet, check_spellings
 from scopewise_training.data.tables import TableSchema, read_rows
 from scopewise_training.tasks import TASKS
 
@@ -88,7 +88,9 @@ def open_datasets(
 
 def _read_table(task: Task, name: str, table: Path, fps: float, log: ProblemLog) -> Dataset:
     if index := {INDEX: TASKS[task].index, STILLS: TASKS[task].stills}.get(name):
-        return index.read(read_rows(table, index.schema, log), table, fps, log)
+        rows = read_rows(table, index.schema, log)
+        check_spellings(rows, "group")
+        return index.read(rows, table, fps, log)
     sheet = Sheet(table, TASKS[task].sheet.schema, log)
     dataset = TASKS[task].sheet.read(sheet, fps)
     sheet.note_unnamed_recordings()

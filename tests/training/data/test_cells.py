@@ -57,6 +57,12 @@ def test_doubtful_hours_are_refused(typed):
         parse_hours(typed)
 
 
+@pytest.mark.parametrize("typed", ["1 500", "1\xa0500,0", "1\u202f500", "１５００．０"])
+@pytest.mark.parametrize("parse", [cells.number, cells.whole_number, cells.seconds])
+def test_numbers_with_spaced_thousands_or_wide_digits(typed, parse):
+    assert parse(typed) == 1500
+
+
 @given(st.lists(HOUR, min_size=1), st.sampled_from([", ", ",", ";", " ", " and "]))
 def test_any_list_of_hours(hours, between):
     assert parse_hours(between.join(map(str, hours))) == set(hours)

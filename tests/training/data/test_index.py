@@ -4,6 +4,8 @@ import pytest
 
 from scopewise_media.phantoms import PHASES
 from scopewise_schemas.errors import InputError
+from scopewise_training.data.splits import split_cases
+from scopewise_training.settings import SplitSettings
 from tests.training.data.files import lesions, patch, phases, read, still, text, video
 from tests.training.data.indexes import WRITERS
 
@@ -34,6 +36,7 @@ def read_edited(tmp_path):
         lambda text: "Polyp study, second export\n\n" + text,
         lambda text: text.replace("path,sequence", "Path,SEQUENCE"),
         lambda text: text.replace(",g0", ",G0", 1),
+        lambda text: text.replace(",g0", ",g0\u200b", 1).replace("s0,1", "s0\0,1"),
         lambda text: text.replace("/", "\\"),
         lambda text: text.replace(",1,s", ",TRUE,s"),
         lambda text: "\n".join(text.splitlines()[at] for at in (0, 3, 2, 0, 1)),
@@ -61,6 +64,7 @@ def test_an_index_as_people_save_it(edit, read_edited):
         ("s0,1,", "s0,0,", "Row 3 .* repeats that of row 2"),
         ("s0,0,0", "s0,0,Jane", "Row 2 .* polyp must be one of yes, no"),
         (",,g0", ",,Jane", "Row 3 .* group differs"),
+        ("s1,0,0,,", "s1,0,0,,g0.", "Row 4 .* group differs from row 2 only in a closing full"),
         ("s0/1.png", "small.png", "Row 3 .* mask: It differs in size"),
     ],
 )
@@ -68,6 +72,16 @@ def test_a_faulty_index_gets_its_cause_and_row(old, new, cause, read_edited):
     [problem] = read_edited(lambda text: text.replace(old, new)).problems
     assert re.match(cause, problem)
     assert "jane" not in problem.casefold()
+
+
+def test_a_centre_is_held_out_in_any_spelling(tmp_path):
+    centres = ["St. Olav Hosp.", "st. olav hosp", "Malmö", "Malmö"]
+    rows = [f"{still(tmp_path / f'{n}.png').name},,0,{centre}" for n, centre in enumerate(centres)]
+    text(tmp_path / "index.csv", "\n".join(["path,mask,label,centre", *rows]))
+    settings = SplitSettings(validation_centres=centres[:1], validation_share=0, test_share=0)
+    split = split_cases(read("colonoscopy", tmp_path).sound().cases, settings)
+    assert [case.patient for case in split.validation] == ["0.png", "1.png"]
+    assert list(split.problems(settings)) == []
 
 
 def test_an_index_that_lacks_a_column(read_edited):

@@ -14,6 +14,8 @@ BECAME_A_DATE = (
     "is a date, as a spreadsheet makes of entries like 11-1. "
     "Format the column as text, and type it again"
 )
+INVISIBLE = re.compile("[\x00\x1a\u200b\ufeff]")
+"""Exports and pasted text leave these. They would make two patients of one."""
 _MONTH = "(jan|feb|m[aä]r|mrz|apr|ma[yi]|jun|jul|aug|sep|o[ck]t|nov|de[cz])[a-z]{0,6}"
 _DATE = re.compile(
     r"((19|20)\d\d([-/.]\d\d?){2}|(\d\d?[-/.]){2}(19|20)\d\d|(\d\d?[/.]){2}\d\d"
@@ -22,6 +24,8 @@ _DATE = re.compile(
     re.I,
 )
 _NUMBER = re.compile(r"(\d{1,15}([.,]\d*)?|[.,]\d+)([eE][-+]?\d\d?)?")
+_SPACED_THOUSANDS = re.compile(r"\d{1,3}(\s\d{3})+([.,]\d+)?")
+_FULL_WIDTH = str.maketrans("０１２３４５６７８９．，：", "0123456789.,:")
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 _CLOCK = re.compile(r"(?:(\d{1,3}):(?=[0-5]?\d:))?(\d{1,4}):([0-5]\d(?:[.,]\d+)?)")
 _SPOKEN_TIME = re.compile(r"(?:(\d+) ?(?:min|m) ?)?(?:([\d.,]+) ?(?:s|secs?|seconds?))?", re.I)
@@ -67,7 +71,19 @@ def phase_key(text: str) -> str:
     return text if re.fullmatch(r"-\d+", text) else re.sub(r"^(\d+)\.0$", r"\1", key(text))
 
 
+def centre(text: str) -> str:
+    """Parse a hospital's name. A closing full stop makes no other hospital."""
+    return identity(text).rstrip(".")
+
+
+def _plain_digits(text: str) -> str:
+    """Undo an East Asian keyboard's wide digits, and spaces between thousands."""
+    text = text.translate(_FULL_WIDTH)
+    return "".join(text.split()) if _SPACED_THOUSANDS.fullmatch(text) else text
+
+
 def number(text: str) -> float:
+    text = _plain_digits(text)
     if "," in text and _THOUSANDS.fullmatch(text):
         raise CellError("has a comma that may mark thousands or decimals. Write 1234 or 1.2340")
     if not _NUMBER.fullmatch(text):
@@ -77,6 +93,7 @@ def number(text: str) -> float:
 
 
 def whole_number(text: str) -> int:
+    text = _plain_digits(text)
     if not _NUMBER.fullmatch(label(text)) or _THOUSANDS.fullmatch(text) or number(text) % 1:
         raise CellError("must be a whole number from 0 up, with no separators")
     return int(number(text))
@@ -90,6 +107,7 @@ def share(text: str) -> float:
 
 def seconds(text: str) -> float:
     """Parse a time given as seconds, mm:ss or h:mm:ss."""
+    text = _plain_digits(text)
     if clock := _CLOCK.fullmatch(text):
         hour, minute, second = int(clock[1] or 0), int(clock[2]), float(clock[3].replace(",", "."))
         # Excel shows a typed 25:30 as 25:30:00, and no recording lasts a day.

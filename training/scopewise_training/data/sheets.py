@@ -4,9 +4,11 @@ A sheet describes a folder of a clinic's recordings. An index has one row for ea
 """
 
 import os
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -52,7 +54,7 @@ class Sheet:
         self.columns = schema.columns_in(path)
         self._named: set[Path] = set()
         self._patients: dict[str, tuple[Part, Row]] = {}
-        self._numbers: dict[str, tuple[str, Row]] = {}
+        check_spellings(self.rows, "patient")
         if unread := unread_columns(path, schema):
             log.note(f"Columns of the sheet that are not read: {', '.join(unread)}.")
         if "patient" not in self.columns:
@@ -80,10 +82,6 @@ class Sheet:
         patient = agreed(rows, "patient", cells.identity)
         if "patient" in self.columns and not any(row.has("patient") for row in rows):
             rows[0].fault("patient", "is empty")
-        if patient and patient.isdecimal():
-            spelling, first = self._numbers.setdefault(patient.lstrip("0"), (patient, rows[0]))
-            if spelling != patient:
-                rows[0].fault("patient", f"differs from row {first.number} only in leading zeros")
         if isinstance(otherwise, Path):
             otherwise = Path(
                 os.path.relpath(otherwise.with_suffix(""), self.folder.root)
@@ -143,6 +141,24 @@ class Sheet:
         return files
 
 
+def check_spellings(rows: list[Row], column: str) -> None:
+    """Log the codes that may be one patient's, who could then lie on both sides of a split."""
+    firsts: dict[str, tuple[str, Row]] = {}
+    seen = set()
+    for row in rows:
+        with suppress(CellError):  # It is logged when the cell is read.
+            code = cells.identity(row.cells.get(column, ""))
+            bare = code.rstrip(".")
+            spelling, first = firsts.setdefault(re.sub(r"^0+(?=\d+$)", "", bare), (code, row))
+            if code != spelling and code not in seen:
+                how = "a closing full stop" if bare == spelling.rstrip(".") else "leading zeros"
+                row.log.problem(
+                    f"Row {row.number} of {row.title}: {column} differs from row {first.number} "
+                    f"only in {how}."
+                )
+            seen.add(code)
+
+
 def time_in(row: Row, column: str, duration_s: float | None, fps: float) -> float | None:
     """Read a time that lies within its video, or at most a step past its end."""
     time_s = row.get(column, cells.seconds)
@@ -196,7 +212,7 @@ def index_case(
             is_stills,
             files=tuple(files),
             part=part,
-            centre=agreed(rows, "centre", cells.identity),
+            centre=agreed(rows, "centre", cells.centre),
         )
 
 

@@ -30,7 +30,7 @@ class Split:
         if not {name.casefold() for name in settings.validation_patients} <= patients:
             yield "split.validation_patients names a patient who is not in the data."
         centres = {case.centre for case in self.seen + self.test}
-        if not {name.casefold() for name in settings.validation_centres} <= centres:
+        if not _validation_centres(settings) <= centres:
             yield "split.validation_centres names a centre that is not in the data."
         if count := self._on_two_sides(lambda case: case.patient):
             yield f"{count} of the patients are on both sides of a split. Give each one side."
@@ -61,7 +61,7 @@ def split_cases(cases: list[Case], settings: SplitSettings) -> Split:
         by_patient[case.patient].append(case)
     parts = [] if settings.fold else [(case.patient, case.part) for case in cases if case.part]
     given = dict(parts) | {patient: part for patient, part in parts if part != "train"}
-    centres = {name.casefold() for name in settings.validation_centres}
+    centres = _validation_centres(settings)
     named = [*settings.validation_patients, *(c.patient for c in cases if c.centre in centres)]
     chosen: dict[str, Part] = {name.casefold(): "validation" for name in named}
     chosen |= {name.casefold(): "test" for name in settings.test_patients}
@@ -97,6 +97,10 @@ def held_out_groups(split: Split, members: int) -> list[set[str]]:
         return [{case.patient for case in split.validation}]
     settings = (SplitSettings(folds=members, fold=n + 1) for n in range(members))
     return [{case.patient for case in split_cases(split.seen, one).test} for one in settings]
+
+
+def _validation_centres(settings: SplitSettings) -> set[str]:
+    return {name.casefold().rstrip(".") for name in settings.validation_centres}
 
 
 def _rounded(share: float, patients: list[str]) -> int:

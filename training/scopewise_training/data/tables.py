@@ -18,7 +18,7 @@ from openpyxl.utils import get_column_letter
 
 from scopewise_schemas.errors import InputError
 from scopewise_training.data.cases import ProblemLog
-from scopewise_training.data.cells import AMBIGUOUS_WITH_SEMICOLONS, CellError, Parser
+from scopewise_training.data.cells import AMBIGUOUS_WITH_SEMICOLONS, INVISIBLE, CellError, Parser
 from scopewise_training.data.workbooks import Record, read_worksheets, too_large
 
 MAX_TEXT_BYTES = 64 * 10**6
@@ -111,6 +111,7 @@ def _decode(content: bytes, title: str) -> tuple[str, str]:
             "Save it as CSV UTF-8 or as XLSX."
         )
     text = io.TextIOWrapper(io.BytesIO(content), encoding, errors="replace").read()
+    text = INVISIBLE.sub("", text)
     if text.count("\n") > MAX_ROWS:
         raise too_large(title, f"{MAX_ROWS:,} rows")
     return text, encoding

@@ -14,6 +14,7 @@ import openpyxl
 from openpyxl.worksheet.cell_range import CellRange
 
 from scopewise_schemas.errors import InputError, LimitError
+from scopewise_training.data.cells import INVISIBLE
 
 MAX_WORKBOOK_BYTES = 32 * 10**6
 """This limit holds after unpacking."""
@@ -102,7 +103,7 @@ def _shown(cell: Any) -> str:
     if isinstance(value, float):
         # Four decimals, since three could be taken for a group of thousands.
         return str(int(value)) if value.is_integer() else re.sub(r"\.\d{3}$", r"\g<0>0", str(value))
-    return str(value).strip()
+    return INVISIBLE.sub("", str(value)).strip()
 
 
 def _shown_time(total_s: float, number_format: str) -> str:

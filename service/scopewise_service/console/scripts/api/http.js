@@ -48,7 +48,10 @@ function detailOf(status, body) {
       ? "A proxy in front of the server limits the upload's size. Ask for its limit to be lifted."
       : `The server answered with HTTP ${status}.`;
   try {
-    return JSON.parse(body).detail ?? otherwise;
+    const { message, detail } = JSON.parse(body);
+    // Only whoever runs the server or its proxy can mend a 403, and needs the detail to do so.
+    if (status === 403 && message && message !== detail) return `${message} ${detail}`;
+    return message || detail || otherwise;
   } catch {
     return otherwise;
   }

@@ -14,8 +14,9 @@ export class ApiError extends Error {
   }
 }
 
-/** Relative to the console, which a proxy may serve under a prefix. */
-export const addressOf = (path) => new URL(`.${path}`, document.baseURI);
+/** Relative to the console, which a proxy may serve under a prefix. The server's links have it. */
+export const addressOf = (path) =>
+  new URL(`.${path.replace(/^\/[^?]*(?=\/v1\/)/, "")}`, document.baseURI);
 
 export async function request(path, { method = "GET", json, signal } = {}) {
   for (;;) {
@@ -42,9 +43,15 @@ const answered = (promise) =>
   promise.catch((error) => Promise.reject(error.name === "AbortError" ? error : new ApiError(0)));
 
 function detailOf(status, body) {
-  const otherwise = `The server answered with HTTP ${status}.`;
+  const otherwise =
+    status === 413
+      ? "A proxy in front of the server limits the upload's size. Ask for its limit to be lifted."
+      : `The server answered with HTTP ${status}.`;
   try {
-    return JSON.parse(body).detail ?? otherwise;
+    const { message, detail } = JSON.parse(body);
+    // Only whoever runs the server or its proxy can mend a 403, and needs the detail to do so.
+    if (status === 403 && message && message !== detail) return `${message} ${detail}`;
+    return message || detail || otherwise;
   } catch {
     return otherwise;
   }

@@ -123,7 +123,8 @@ def test_a_file_is_declared_as_binary_with_its_media_types(document, path, media
     content = document["paths"][path]["get"]["responses"]["200"]["content"]
 
     assert content == {
-        kind: {"schema": BINARY} for kind in ("application/octet-stream", *media_types)
+        kind: {"schema": {"type": "object"} if kind == "application/fhir+json" else BINARY}
+        for kind in ("application/octet-stream", *media_types)
     }
 
 

@@ -66,12 +66,12 @@ def test_sets_with_every_kind_of_label_train_one_model_that_outlines(
         supervision = "frame"
         frames_per_case = 3
         backbone = { name = "test_resnet", size = 64, pretrained = false, decoder = 8 }
-        fine_tuning = { steps = 6, batch = 8 }
+        fine_tuning = { steps = 20, batch = 8 }
         split = { validation_share = 0, validation_centres = ["south"] }
     """)
     common = ("--preset", "tiny", "--config", "r.toml")
     trained = scopewise("train", "colonoscopy", *sets, *common, "--out", "run").json
-    # Six steps leave the scores to chance, so int8 is compared with fp32 on its tokens below.
+    # So few steps leave the scores to chance, so int8 is compared with fp32 on its tokens below.
     monkeypatch.setattr(exporting, "LARGEST_LOSS", 1)
     flags = [word for one in sets for word in ("--int8", one)]
     exported = scopewise("export", "run", "--out", "ours", *flags).json

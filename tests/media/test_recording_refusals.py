@@ -29,7 +29,8 @@ def refusal(*paths):
         (b"", "empty"),
         (b"Export failed.\n", "not a video or a picture"),
         (b"PK\x03\x04" + bytes(99), "archive"),
-        (b"\0\0\0\x18ftypheic" + bytes(99), "HEIC"),
+        (b"\0\0\0\x18ftypheic" + bytes(99), "damaged"),
+        (b"GIF89a" + bytes(99), "GIF is not read"),
         (b"YUV4MPEG2 W2 H2 F25:1 C444\nFRAME\n" + bytes(12), "supported format"),
         (b"\x89PNG\r\n\x1a\n", "damaged"),
         (bytes(128) + b"DICM", "DICOM"),
@@ -86,7 +87,7 @@ def test_files_that_are_no_one_recording(tmp_path):
     video, still = write_video(tmp_path / "v.mp4", ticks=range(3)), tmp_path / "s.png"
     still.write_bytes(image_bytes(scene(), "PNG"))
     assert "File 2 is a video" in refusal(still, video)
-    assert "File 1 is a video" in refusal(video, video)
+    assert "File 1 is a video" in refusal(video, video, still)
     assert "File 2: The file does not exist" in refusal(still, tmp_path / "gone.png")
     assert "no file" in refusal()
 

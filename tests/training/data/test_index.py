@@ -1,13 +1,12 @@
 import re
 
-import numpy as np
 import pytest
-from PIL import ExifTags, Image
 
 from scopewise_media.phantoms import PHASES
 from scopewise_schemas.errors import InputError
-from scopewise_training.data.readers.recordings import check_fit, read_mask, read_outline
-from tests.training.data.files import lesions, patch, read, still, text
+from scopewise_training.data.splits import split_cases
+from scopewise_training.settings import SplitSettings
+from tests.training.data.files import lesions, patch, phases, read, still, text, video
 from tests.training.data.indexes import WRITERS
 
 INDEX = """path,sequence,order,polyp,mask,group
@@ -37,6 +36,7 @@ def read_edited(tmp_path):
         lambda text: "Polyp study, second export\n\n" + text,
         lambda text: text.replace("path,sequence", "Path,SEQUENCE"),
         lambda text: text.replace(",g0", ",G0", 1),
+        lambda text: text.replace(",g0", ",g0\u200b", 1).replace("s0,1", "s0\0,1"),
         lambda text: text.replace("/", "\\"),
         lambda text: text.replace(",1,s", ",TRUE,s"),
         lambda text: "\n".join(text.splitlines()[at] for at in (0, 3, 2, 0, 1)),
@@ -64,6 +64,7 @@ def test_an_index_as_people_save_it(edit, read_edited):
         ("s0,1,", "s0,0,", "Row 3 .* repeats that of row 2"),
         ("s0,0,0", "s0,0,Jane", "Row 2 .* polyp must be one of yes, no"),
         (",,g0", ",,Jane", "Row 3 .* group differs"),
+        ("s1,0,0,,", "s1,0,0,,g0.", "Row 4 .* group differs from row 2 only in a closing full"),
         ("s0/1.png", "small.png", "Row 3 .* mask: It differs in size"),
     ],
 )
@@ -71,6 +72,16 @@ def test_a_faulty_index_gets_its_cause_and_row(old, new, cause, read_edited):
     [problem] = read_edited(lambda text: text.replace(old, new)).problems
     assert re.match(cause, problem)
     assert "jane" not in problem.casefold()
+
+
+def test_a_centre_is_held_out_in_any_spelling(tmp_path):
+    centres = ["St. Olav Hosp.", "st. olav hosp", "Malmö", "Malmö"]
+    rows = [f"{still(tmp_path / f'{n}.png').name},,0,{centre}" for n, centre in enumerate(centres)]
+    text(tmp_path / "index.csv", "\n".join(["path,mask,label,centre", *rows]))
+    settings = SplitSettings(validation_centres=centres[:1], validation_share=0, test_share=0)
+    split = split_cases(read("colonoscopy", tmp_path).sound().cases, settings)
+    assert [case.patient for case in split.validation] == ["0.png", "1.png"]
+    assert list(split.problems(settings)) == []
 
 
 def test_an_index_that_lacks_a_column(read_edited):
@@ -85,6 +96,26 @@ def test_label_files_beside_the_frames_become_timelines(tmp_path):
     assert dataset.timelines == {"v9": [phase for phase in PHASES for _ in range(4)]}
 
 
+@pytest.mark.parametrize(
+    ("typed", "names"),
+    [
+        (["Preparation.", "Port in", "preparation", "port-in;"], ["Preparation", "Port in"]),
+        (["Closure.", "Port  in", "Closure", "Port in."], ["Closure", "Port in"]),
+        (["Clipping cutting", "剥離。", "ClippingCutting", "剥離"], ["ClippingCutting", "剥離"]),
+        (["-1", "1", "-1", "1.0"], ["-1", "1"]),
+    ],
+)
+def test_the_spellings_of_a_phase_are_one_phase_in_an_index_and_a_sheet(tmp_path, typed, names):
+    still(tmp_path / "a.jpg")
+    video(tmp_path / "v.mp4", 4)
+    rows = [f"v,{second},{phase}" for second, phase in enumerate(typed)]
+    index = text(tmp_path / "index.csv", "\na.jpg,".join(["path,video,second,phase", *rows]))
+    sheet = text(tmp_path / "sheet.csv", "\n".join(["video,start,phase", *rows]))
+    for table in (index, sheet):
+        dataset = read("surgery", table).sound()
+        assert (dataset.phases, phases(dataset.cases[0])) == (names, names * 2)
+
+
 def test_indexes_of_stills(tmp_path):
     for task in ("colposcopy", "mammography"):
         WRITERS[task](tmp_path / task, patients=1)
@@ -92,37 +123,3 @@ def test_indexes_of_stills(tmp_path):
         [case] = dataset.cases
         assert (dataset.name, case.is_stills, case.has_lesion) == ("index", True, True)
         assert all(sample.mask().any() for sample in case.samples() if sample.annotation.lesion)
-
-
-@pytest.mark.parametrize(
-    "pixels",
-    [
-        patch((0, 0, 0, 255)),
-        patch((255, 255, 0, 100)),
-        patch((255, 0, 255, 255), ground=(0, 0, 0, 255)),
-        patch((0, 0, 255)),
-        patch(1),
-    ],
-    ids=["transparent", "highlighter", "opaque RGBA", "RGB", "0 and 1"],
-)
-def test_strokes_on_any_ground(tmp_path, pixels):
-    path = still(tmp_path / "a.png", pixels)
-    assert np.array_equal(read_outline(path), patch(1))
-    assert np.array_equal(read_mask(path), patch(1))
-
-
-def test_blank_and_white_outlines(tmp_path):
-    assert not read_outline(
-        still(tmp_path / "a.png", patch((9, 9, 9, 0), (255, 255, 255, 0)))
-    ).any()
-    with pytest.raises(InputError, match="ground is light"):
-        read_outline(still(tmp_path / "b.png", patch((255, 0, 255), ground=255)))
-
-
-@pytest.mark.parametrize("suffix", ["png", "jpg", "tiff"])
-def test_a_mask_is_turned_upright_like_its_picture(tmp_path, suffix):
-    exif = Image.Exif()
-    exif[ExifTags.Base.Orientation] = 6
-    mask = still(tmp_path / f"mask.{suffix}", np.rot90(patch(255)), exif=exif)
-    check_fit(mask, still(tmp_path / "picture.png"))
-    assert np.array_equal(read_mask(mask), patch(1))

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from scopewise_schemas.errors import InputError, LimitError
-from scopewise_training.data import cells, tables
+from scopewise_training.data import cells, tables, workbooks
 from scopewise_training.data.cases import MAX_ALIKE, ProblemLog
 from scopewise_training.data.readers.phase_files import PROTOCOLS, read_phase_file
 from scopewise_training.data.tables import TableSchema, read_rows
@@ -54,7 +54,7 @@ def test_ambiguous_rows_are_problems(tmp_path, content, problem):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("name,start\na,1".encode("utf-16"), "UTF-8"),
+        (bytes.fromhex("d0cf11e0a1b11ae1") + bytes(500), "neither text nor an XLSX"),
         ("", "no header"),
         ("name,start\n,\n", "no rows"),
         ("name,notes\na,b", "no start column"),
@@ -69,15 +69,72 @@ def test_a_table_that_cannot_be_read(tmp_path, content, cause):
         starts(text(tmp_path / "a.csv", content))
 
 
+@pytest.mark.parametrize(
+    ("encoding", "names"),
+    [
+        ("cp1252", ["Präparation", "Großes Netz"]),
+        ("cp1252", ["Préparation", "Hémostase"]),
+        ("cp1250", ["Příprava", "Preparace žlučníku"]),
+        ("cp1251", ["Подготовка", "Диссекция"]),
+        ("cp932", ["手術の準備", "胆嚢の剥離"]),
+        ("gbk", ["术前准备", "胆囊分离"]),
+        ("utf-16", ["Préparation", "剥離"]),
+        ("utf-16-le", ["Préparation", "Closure"]),
+        ("utf-8", ["準備", "剥離"]),
+        ("utf-8", ["Port\xa0in", "²³¼"]),
+    ],
+)
+def test_text_in_the_encodings_that_excel_saves(tmp_path, encoding, names):
+    lines = ["name;start", *(f"{name};{start}" for start, name in enumerate(names * 8))]
+    log = ProblemLog()
+    rows = read_rows(text(tmp_path / "a.csv", "\r\n".join(lines).encode(encoding)), SCHEMA, log)
+    assert [row.cells["name"] for row in rows] == names * 8
+    assert bool(log.notes) != encoding.startswith("utf")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_the_only_accent_may_come_late_in_a_long_file(tmp_path, encoding):
+    content = "".join(f"{n}\tPreparation\n" for n in range(20_000)) + "20000\tPräparation"
+    path = text(tmp_path / "a.txt", content.encode(encoding))
+    assert read_phase_file(path)[-1] == (20_000, "Präparation")
+
+
 def test_two_worksheets_with_a_table(tmp_path):
     rows = [["name", "start"], ["a", 1]]
     with pytest.raises(InputError, match="Several worksheets"):
         starts(workbook(tmp_path / "a.xlsx", rows, rows))
 
 
+@pytest.mark.parametrize(
+    ("rows", "merged"),
+    [
+        ([["name", "start"], ["a", 1], [None, 2], ["b", 3]], "A2:A3"),
+        ([["name", "start"], ["a", 1], ["hidden", 2], ["b", 3]], "A2:A3"),
+        ([["start", "name"], [1, "a"], [], [2], [3, "b"]], "B2:B4 A2:A3 B5:B1048576"),
+        ([["File"], ["name", None, "start"], ["a", None, 1], [None, None, 2], ["b", None, 3]],
+         "A1:C1 A2:B2 A3:B4"),
+        ([["name", "Times"], [None, "start", "end"], ["a", 1], ["a", 2], ["b", 3]], "A1:A2 B1:C1"),
+        ([["name", "notes", "Times"], [None, None, "start"], ["a", None, 1], [None, None, 2],
+          ["b", None, 3]], "A1:A2 B1:B2 A3:A4"),
+    ],
+    ids=["down", "over a value", "tall rows", "sideways", "header", "header that starts above"],
+)  # fmt: skip
+def test_a_merged_cell_counts_in_each_of_its_rows(tmp_path, rows, merged):
+    log = ProblemLog()
+    read = read_rows(workbook(tmp_path / "a.xlsx", rows, merged=merged), SCHEMA, log)
+    assert [row.cells["name"] + row.cells["start"] for row in read] == ["a1", "a2", "b3"]
+    assert log.problems == []
+
+
+def test_an_empty_cell_that_is_not_merged_stays_empty(tmp_path):
+    rows = [["name", "start"], ["a", 1], ["b"], ["c"]]
+    path = workbook(tmp_path / "a.xlsx", rows, merged="B2:B3")
+    assert starts(path) == ([1, 1, None], ["Row 4 of the table: start is empty."])
+
+
 def test_limits_hold_after_unpacking(tmp_path):
     with zipfile.ZipFile(tmp_path / "a.xlsx", "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr("xl/sharedStrings.xml", bytes(tables.MAX_WORKBOOK_BYTES + 1))
+        archive.writestr("xl/sharedStrings.xml", bytes(workbooks.MAX_WORKBOOK_BYTES + 1))
     text(tmp_path / "a.gz", gzip.compress(bytes(10**6)) * 65)
     text(tmp_path / "a.csv", "name,start" + "\n" * (tables.MAX_ROWS + 1))
     for name, limit in [("a.xlsx", "32 MB"), ("a.gz", "64 MB"), ("a.csv", "2,000,000 rows")]:
@@ -121,7 +178,7 @@ def test_no_bytes_crash_the_reader(scratch, content):
 
 
 def test_a_phase_file_with_more_columns(tmp_path):
-    path = text(tmp_path / "a.csv", ",Phase,Frame,p\n0,Idle,1,0.5\n1,Incision,2,0.9")
+    path = text(tmp_path / "a.csv", ",Phase,Frame,target\n0,Idle,1,iris\n1,Incision,2,cornea")
     assert read_phase_file(path) == [(1, "Idle"), (2, "Incision")]
 
 

@@ -4,37 +4,34 @@ import csv
 import gzip
 import io
 import re
-import warnings
-import zipfile
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import date, datetime, time, timedelta
 from functools import cached_property
-from itertools import dropwhile, islice
+from itertools import chain, dropwhile, islice, zip_longest
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
-import openpyxl
+import chardet
 from openpyxl.utils import get_column_letter
 
-from scopewise_schemas.errors import InputError, LimitError
+from scopewise_schemas.errors import InputError
 from scopewise_training.data.cases import ProblemLog
-from scopewise_training.data.cells import AMBIGUOUS_WITH_SEMICOLONS, CellError, Parser
+from scopewise_training.data.cells import AMBIGUOUS_WITH_SEMICOLONS, INVISIBLE, CellError, Parser
+from scopewise_training.data.workbooks import Record, read_worksheets, too_large
 
 MAX_TEXT_BYTES = 64 * 10**6
-MAX_WORKBOOK_BYTES = 32 * 10**6
-"""Both limits hold after unpacking too."""
+"""This limit holds after unpacking too."""
 MAX_ROWS = 2_000_000
-MAX_WORKBOOK_CELLS = 5_000_000
 MAX_TITLE_ROWS = 200
 SEPARATORS = "\t;,| "
-_DAY_ZERO = datetime(1899, 12, 31)
-
-Record = tuple[int, list[str]]
-"""A record is a row's number, as a spreadsheet shows it, and its cells."""
-
+_UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+_CODE_PAGES = (
+    *(f"cp{page}" for page in (850, 874, 932, 949, *range(1250, 1259))),
+    *("gb18030", "big5hkscs", "mac-roman"),
+)
+"""Excel saves these. With fewer candidates, a short table is less often misjudged."""
 
 T = TypeVar("T")
 H = TypeVar("H", bound=Hashable)
@@ -55,6 +52,8 @@ class Records(NamedTuple):
     separator: str
     """It is empty for a workbook."""
     rows: Iterator[Record]
+    code_page: str = ""
+    """It is set if the text is not Unicode, and so its encoding was inferred."""
 
 
 def read_records(path: Path, title: str, is_first: Callable[[list[str]], bool]) -> Records:
@@ -62,14 +61,14 @@ def read_records(path: Path, title: str, is_first: Callable[[list[str]], bool]) 
 
     Errors say `title`.
     """
-    content = read_bytes(path, title)
+    content, encoding = read_bytes(path, title), "utf-8"
     if content.startswith(b"PK\3\4"):
-        tables = [("", rows) for rows in _worksheets(content, title) if _begins(rows, is_first)]
+        tables = [("", rows) for rows in read_worksheets(content, title) if _begins(rows, is_first)]
         if len(tables) > 1:
             raise InputError(f"Several worksheets of {title} hold a table. Keep or show only one.")
         found: Iterator[tuple[str, Iterable[Record]]] = iter(tables)
     else:
-        text = _decode(content, title)
+        text, encoding = _decode(content, title)
         head = "\n".join(text.split("\n", MAX_TITLE_ROWS)[:MAX_TITLE_ROWS])
         found = (
             (separator, _split(text, separator, title, strict=True))
@@ -77,7 +76,8 @@ def read_records(path: Path, title: str, is_first: Callable[[list[str]], bool]) 
             if _begins(_split(head, separator, title, strict=False), is_first)
         )
     for separator, rows in found:
-        return Records(separator, dropwhile(lambda record: not is_first(record[1]), rows))
+        table = dropwhile(lambda record: not is_first(record[1]), rows)
+        return Records(separator, table, "" if encoding in _UNICODE else encoding)
     raise NoTableError(f"There is no table in {title}.")
 
 
@@ -89,7 +89,7 @@ def read_bytes(path: Path, title: str) -> bytes:
     except (OSError, EOFError, zlib.error):
         raise InputError(f"Can't read {title}: it is missing, locked or damaged.") from None
     if len(content) > MAX_TEXT_BYTES:
-        raise _too_large(title, f"{MAX_TEXT_BYTES // 10**6} MB")
+        raise too_large(title, f"{MAX_TEXT_BYTES // 10**6} MB")
     return content
 
 
@@ -97,17 +97,24 @@ def _begins(rows: Iterable[Record], is_first: Callable[[list[str]], bool]) -> bo
     return any(is_first(cells) for _, cells in islice(rows, MAX_TITLE_ROWS))
 
 
-def _decode(content: bytes, title: str) -> str:
-    try:
-        text = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read()
-    except UnicodeDecodeError:
+def _decode(content: bytes, title: str) -> tuple[str, str]:
+    """Return the text and its encoding."""
+    encoding = chardet.detect(
+        content,
+        max_bytes=MAX_TEXT_BYTES,
+        include_encodings=_UNICODE + _CODE_PAGES,
+        compat_names=False,
+    )["encoding"]
+    if encoding is None:
         raise InputError(
-            f"Can't read {title}: it is neither UTF-8 text nor an XLSX file without a password. "
+            f"Can't read {title}: it is neither text nor an XLSX file without a password. "
             "Save it as CSV UTF-8 or as XLSX."
-        ) from None
+        )
+    text = io.TextIOWrapper(io.BytesIO(content), encoding, errors="replace").read()
+    text = INVISIBLE.sub("", text)
     if text.count("\n") > MAX_ROWS:
-        raise _too_large(title, f"{MAX_ROWS:,} rows")
-    return text
+        raise too_large(title, f"{MAX_ROWS:,} rows")
+    return text, encoding
 
 
 def _split(text: str, separator: str, title: str, *, strict: bool) -> Iterator[Record]:
@@ -126,72 +133,6 @@ def _split(text: str, separator: str, title: str, *, strict: bool) -> Iterator[R
             raise InputError(
                 f"Row {number + 1} of {title} has a stray quotation mark, or an overlong cell."
             ) from None
-
-
-def _worksheets(content: bytes, title: str) -> list[list[Record]]:
-    try:
-        with zipfile.ZipFile(io.BytesIO(content)) as archive:
-            if sum(member.file_size for member in archive.infolist()) > MAX_WORKBOOK_BYTES:
-                raise _too_large(title, f"{MAX_WORKBOOK_BYTES // 10**6} MB unpacked")
-        # openpyxl warns of styles that it doesn't know, and quotes the values of odd cells.
-        with warnings.catch_warnings(action="ignore"):
-            book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
-            return _visible_rows(book.worksheets, title)
-    except InputError:
-        raise
-    except Exception:  # openpyxl raises errors of many types.
-        raise InputError(
-            f"Can't read {title}: it is damaged, or not XLSX. Save it as XLSX or as CSV UTF-8."
-        ) from None
-
-
-def _visible_rows(worksheets: Iterable[Any], title: str) -> list[list[Record]]:
-    tables, cell_count = [], 0
-    for worksheet in (sheet for sheet in worksheets if sheet.sheet_state == "visible"):
-        worksheet.reset_dimensions()  # Some programs state a size that is too small.
-        records = []
-        for number, row in enumerate(worksheet.iter_rows(), 1):
-            cell_count += len(row) or 1
-            if cell_count > MAX_WORKBOOK_CELLS:
-                raise _too_large(title, f"{MAX_WORKBOOK_CELLS:,} cells")
-            if any(cells := ["" if cell.value is None else _shown(cell) for cell in row]):
-                records.append((number, cells))
-        tables.append(records)
-    return tables
-
-
-def _shown(cell: Any) -> str:
-    value = cell.value
-    if isinstance(value, datetime) and value - _DAY_ZERO < timedelta(days=31):
-        value -= _DAY_ZERO  # A time of 24 hours or more, in a format that hides the days.
-    if isinstance(value, date):
-        return f"{value:%Y-%m-%d}"
-    if isinstance(value, time):
-        value = timedelta(0, value.second, value.microsecond, 0, value.minute, value.hour)
-    if isinstance(value, timedelta):
-        return _shown_time(round(value.total_seconds(), 3), cell.number_format)
-    if isinstance(value, float):
-        # Four decimals, since three could be taken for a group of thousands.
-        return str(int(value)) if value.is_integer() else re.sub(r"\.\d{3}$", r"\g<0>0", str(value))
-    return str(value).strip()
-
-
-def _shown_time(total_s: float, number_format: str) -> str:
-    """Format a time as its cell shows it.
-
-    A spreadsheet stores a typed 12:30 as hours and minutes, but shows it as it was typed.
-    """
-    minutes, seconds = divmod(total_s, 60)
-    hours, minutes = divmod(int(minutes), 60)
-    units = re.sub(r"\[\$[^\]]*\]", "", number_format).casefold()
-    if not seconds and "h" in units and "s" not in units:
-        return f"{hours}:{minutes:02}"
-    shown = f"{minutes:02}:{seconds:06.3f}".removesuffix(".000")
-    return f"{hours}:{shown}" if hours or "h" in units else shown
-
-
-def _too_large(title: str, limit: str) -> LimitError:
-    return LimitError(f"Can't read {title}: it is larger than the limit of {limit}.")
 
 
 @dataclass(frozen=True)
@@ -216,7 +157,7 @@ class TableSchema:
         return cls(title, columns | others, required.split())
 
     def column_of(self, heading: str) -> str | None:
-        return self._headings.get(_plain(heading))
+        return self._headings.get(plain_heading(heading))
 
     def is_header(self, cells: list[str]) -> bool:
         found = {self.column_of(cell) for cell in cells} - {None}
@@ -231,7 +172,15 @@ class TableSchema:
                 f"There is no header in {self.title} that names {', '.join(self.required)}. "
                 f"The columns that are read: {', '.join(self.columns)}."
             ) from None
-        return next(records.rows), records
+        number, header = next(records.rows)
+        for below in records.rows:
+            if records.separator or not self._continues(header, below[1]):
+                return (number, header), records._replace(rows=chain([below], records.rows))
+            header = [
+                lower if self.column_of(lower) else upper or lower
+                for upper, lower in zip_longest(header, below[1], fillvalue="")
+            ]
+        return (number, header), records
 
     def columns_in(self, path: Path) -> set[str]:
         """Return the known columns in a file's header, or none if it is some other table."""
@@ -241,10 +190,16 @@ class TableSchema:
             return set()
         return {column for cell in header if (column := self.column_of(cell))}
 
+    def _continues(self, header: list[str], cells: list[str]) -> bool:
+        """Tell whether a row is the lower part of a header whose first heading is merged down."""
+        first = next(iter(self.columns))
+        pairs = zip(header, cells, strict=False)
+        return any(upper == lower and self.column_of(upper) == first for upper, lower in pairs)
+
     @cached_property
     def _headings(self) -> dict[str, str]:
         return {
-            _plain(heading): column
+            plain_heading(heading): column
             for column, others in self.columns.items()
             for heading in (column, *others.split())
         }
@@ -295,7 +250,7 @@ class Row:
 
 def read_rows(path: Path, schema: TableSchema, log: ProblemLog) -> list[Row]:
     """Read the rows below a table's header, with each cell named by what its column means."""
-    (_, header), (separator, records) = schema.open(path)
+    (_, header), (separator, records, code_page) = schema.open(path)
     positions = _positions(header, schema)
     folded = [cell.casefold() for cell in header]
     body = [record for record in records if [cell.casefold() for cell in record[1]] != folded]
@@ -314,6 +269,11 @@ def read_rows(path: Path, schema: TableSchema, log: ProblemLog) -> list[Row]:
         named = {column: cells[at] if at < len(cells) else "" for column, at in positions.items()}
         if any(named.values()):
             rows.append(Row(schema.title, number, named, log, separator))
+    if code_page and not all(cell.isascii() for row in rows for cell in row.cells.values()):
+        log.note(
+            f"The text of {schema.title} was taken to be {code_page}. "
+            "If any letters are wrong, save it as CSV UTF-8."
+        )
     return rows
 
 
@@ -362,7 +322,7 @@ def _positions(header: list[str], schema: TableSchema) -> dict[str, int]:
     meanings = [schema.column_of(cell) for cell in header]
     for column in schema.columns:
         found = [at for at, meaning in enumerate(meanings) if meaning == column]
-        found = [at for at in found if _plain(header[at]) == _plain(column)] or found
+        found = [at for at in found if plain_heading(header[at]) == plain_heading(column)] or found
         if len(found) > 1:
             faults.append(f"has several {column} columns ({', '.join(map(_letter, found))})")
         elif found and _FOREIGN_UNIT.search(header[found[0]]):
@@ -379,7 +339,8 @@ def _positions(header: list[str], schema: TableSchema) -> dict[str, int]:
     return positions
 
 
-def _plain(heading: str) -> str:
+def plain_heading(heading: str) -> str:
+    """Return a heading's letters and digits, without any remark in brackets."""
     return re.sub(r"[\W_]+", "", _REMARK.sub("", heading[:200]).casefold())
 
 

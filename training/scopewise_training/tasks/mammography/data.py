@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from scopewise_media.frame import Mask
+from scopewise_media.recording import open_recording
 from scopewise_media.tasks.mammography import MammographyPhantom, crop_mammogram
 from scopewise_schemas.base import Side
 from scopewise_schemas.errors import InputError
@@ -20,11 +21,10 @@ from scopewise_training.data import cells
 from scopewise_training.data.cases import Annotation, Case, Dataset, Part, ProblemLog, fingerprint
 from scopewise_training.data.phantoms import lazy_picture, phantom_case
 from scopewise_training.data.readers.folders import PICTURE, Folder, PublicDataset, only
+from scopewise_training.data.readers.masks import check_mask, read_mask
 from scopewise_training.data.readers.recordings import (
-    check_fit,
     check_still,
     loader,
-    read_mask,
     shown_size,
 )
 from scopewise_training.data.sheets import EXAM, Sheet, sheet_schema
@@ -146,9 +146,12 @@ def _mammogram(sheet: Sheet, row: Row, path: Path | None) -> Mammogram | None:
         return None
     with sheet.log.attempt(row.place("recording")):
         check_still(path)
+        [stated] = open_recording([path]).stated_sides
+        if side and stated and side != stated:
+            row.fault("side", "is the opposite of the Image Laterality that its DICOM file states")
         with sheet.log.attempt(row.place("mask")):
             if mask:
-                check_fit(mask, path)
+                check_mask(mask, path, malignant, sheet.log)
         if side and malignant is not None:
             return Mammogram(
                 row.place("recording"),

@@ -26,6 +26,7 @@ from scopewise_training.sources import open_dataset
 from scopewise_training.tasks.colonoscopy.scores import BenchmarkSnippet, cut
 
 SEED = 2_000_002
+FROZEN_BUNDLE = Path(__file__).parents[1] / "bundles" / "colonoscopy-frozen"
 BLACK = np.zeros((240, 320, 3), np.uint8)
 
 
@@ -127,9 +128,9 @@ def test_a_colonoscopys_pictures_are_not_kept():
 
 def test_each_breast_gets_its_own_sides_answer(tmp_path):
     # Both tasks have the same graphs, and any weights will do.
-    manifest = analyser("colonoscopy").manifest.model_dump(mode="json")
+    manifest = json.loads((FROZEN_BUNDLE / "manifest.json").read_text())
     manifest["config"]["task"] = "mammography"
-    folder = shutil.copytree(SHIPPED_BUNDLES / "colonoscopy-phantom", tmp_path / "bundle")
+    folder = shutil.copytree(FROZEN_BUNDLE, tmp_path / "bundle")
     (folder / "manifest.json").write_text(json.dumps(manifest))
     model, seeds = open_analyser(folder, Runtime("cpu")), range(SEED, SEED + 1)
     (case,) = open_dataset(Task.MAMMOGRAPHY, "phantom", 1, phantom_seeds=seeds).cases

@@ -32,7 +32,7 @@ ReportWriter = Callable[[ReportFormat, Path], None]
 def analyze(
     task: Task,
     files: Annotated[
-        list[Path], Argument(help="One video, or several stills. With --each, also folders.")
+        list[Path], Argument(help="A video or its parts, or stills. With --each, also folders.")
     ],
     model: Annotated[
         str | None, Option(help="A name, or a bundle's folder.", show_default="TASK-starter")

@@ -32,7 +32,7 @@ DEFAULT_SERVER = "http://127.0.0.1:8000"
 _POLL_S = 0.2
 
 Files = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
-"""An upload is one video, or one or more stills."""
+"""An upload is a video or its parts, or one or more stills."""
 
 
 class Client:

@@ -29,7 +29,7 @@ export function filePicker(onChange) {
     },
     input,
     h("strong", {}, "Drop a recording here, or choose one"),
-    h("span", { class: "hint" }, "One video or several stills, DICOM too. Names are not sent."),
+    h("span", { class: "hint" }, "A video, its parts, or stills. DICOM too. Names are not sent."),
   );
 
   function take(chosen) {

@@ -88,7 +88,7 @@ export function uploadPanel(limits) {
 /** A browser would send everything before it read the server's refusal. */
 function checkedSize(files, { max_files, max_upload_bytes }) {
   const size = files.reduce((sum, file) => sum + file.size, 0);
-  if (!files.length) throw new Error("Choose one video, or one or more stills.");
+  if (!files.length) throw new Error("Choose a video or its parts, or one or more stills.");
   if (files.length > max_files) throw new Error(`The limit is ${max_files} stills. Choose fewer.`);
   if (size > max_upload_bytes) {
     throw new Error(

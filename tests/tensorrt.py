@@ -4,7 +4,7 @@ import onnx
 import onnxruntime
 
 from scopewise_inference.ddim import NOISY_INPUT, as_one_step
-from scopewise_inference.runtime.providers import CPU, session_options
+from scopewise_inference.runtime.providers import CPU, SKIPPED_ON_GPU, session_options
 
 OPSETS = range(9, 25)
 OPERATORS = """
@@ -23,7 +23,9 @@ OPERATORS = """
     Sinh Size Slice Softmax Softplus Softsign SpaceToDepth Split Sqrt Squeeze STFT Sub Sum Tan Tanh
     TensorScatter ThresholdedRelu Tile TopK Transpose Trilu Unsqueeze Upsample Where Xor
 """
-"""Less those that draw random numbers, and those of quantisation, which need an int8 engine."""
+"""Less those that draw random numbers, and those of quantisation."""
+QUANTISING = ("QuantizeLinear", "DequantizeLinear")
+"""These need an int8 engine, and a zero point that is 0 in int8."""
 
 
 def objections(bundle, folder):
@@ -33,25 +35,31 @@ def objections(bundle, folder):
         content = bundle.read_graph(role)
         if role in NOISY_INPUT:
             content, _ = as_one_step(content, graph)
-        options = session_options(1)
+        is_int8 = graph.activations == "int8"
+        options = session_options(1, static_int8=is_int8)
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
         options.optimized_model_filepath = str(folder / "optimised.onnx")
-        onnxruntime.InferenceSession(content, options, [CPU])
-        found += [f"{role}: {one}" for one in objections_to(onnx.load(folder / "optimised.onnx"))]
+        onnxruntime.InferenceSession(content, options, [CPU], disabled_optimizers=SKIPPED_ON_GPU)
+        optimised = onnx.load(folder / "optimised.onnx")
+        found += [f"{role}: {one}" for one in objections_to(optimised, is_int8)]
     return found
 
 
-def objections_to(model):
-    stored = {tensor.name for tensor in model.graph.initializer}
+def objections_to(model, is_int8=False):
+    stored = {tensor.name: tensor for tensor in model.graph.initializer}
     if any(one.domain == "" and one.version not in OPSETS for one in model.opset_import):
         yield "opset"
     for node in model.graph.node:
         kind = node.op_type
         attributes = {a.name: onnx.helper.get_attribute_value(a) for a in node.attribute}
         takes_axes = kind.startswith("Reduce") or kind in ("Squeeze", "Unsqueeze", "CumSum")
-        if node.domain or kind not in OPERATORS.split():
+        if is_int8 and kind in QUANTISING and not node.domain:
+            zeros = [onnx.numpy_helper.to_array(stored[name]) for name in node.input[2:]]
+            if not zeros or zeros[0].dtype != "int8" or zeros[0].any():
+                yield f"{kind} that is not symmetric int8"
+        elif node.domain or kind not in OPERATORS.split():
             yield kind
-        elif takes_axes and not stored.issuperset(node.input[1:]):
+        elif takes_axes and not stored.keys() >= {*node.input[1:]}:
             yield f"{kind} along computed axes"
         elif kind == "Resize" and (attributes.get("antialias") or attributes["mode"] == b"cubic"):
             yield "Resize that is cubic or antialiased"

@@ -34,6 +34,9 @@ CPU = "CPUExecutionProvider"
 PROVIDERS = {"tensorrt": TENSORRT, "cuda": CUDA, "cpu": CPU}
 """This names each device's provider, the fastest first."""
 
+SKIPPED_ON_GPU = ["WeightBiasQuantization"]
+"""This optimiser stores an int8 convolution's bias in int32, which TensorRT can't dequantise."""
+
 _WORTH_SPREADING_BYTES = 2_000_000
 """A smaller graph is done before more threads would have woken."""
 
@@ -102,6 +105,7 @@ class Runtime:
                 session_options(threads, static_int8=is_static),
                 providers,
                 enable_fallback=False,
+                disabled_optimizers=[] if self.provider == CPU else SKIPPED_ON_GPU,
             )
             # A provider whose libraries fail to load is dropped with only a line in the log.
             if opened.get_providers()[0] != self.provider:

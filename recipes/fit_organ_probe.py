@@ -33,6 +33,8 @@ FITTED, CHECKED, DRAWN = 50, 25, 24
 SIDE = 448
 REFUSED_BELOW = 0.1
 """Refusing the right organ is the worse mistake, so the probe has to be this sure."""
+FREEDOM = 3.84
+"""Divided by the number of features, this is the inverse of the probe's L2 penalty."""
 TINTS = ((1, 1, 1), (0.8, 1.05, 1.25), (1.15, 0.9, 0.8), (0.35, 1.1, 0.8), (0.65, 0.35, 0.12))
 """These imitate white balances, a green filter and iodine."""
 NO_ORGAN = "no organ"
@@ -113,7 +115,10 @@ def fit(bundle: Bundle, groups: dict[Group, Floats]) -> None:
     fitted = {organ: rows for (organ, use), rows in groups.items() if use == "fit"}
     features = Subspace.unpack(manifest.familiarity).standardised(np.vstack([*fitted.values()]))
     is_own = [organ == manifest.task for organ, rows in fitted.items() for _ in rows]
-    model = LogisticRegression(C=0.01, class_weight="balanced", max_iter=1000).fit(features, is_own)
+    model = LogisticRegression(
+        C=FREEDOM / features.shape[1], class_weight="balanced", max_iter=1000
+    )
+    model.fit(features, is_own)
     probe = OrganProbe(
         weights=model.coef_[0].astype("<f2").tobytes(),
         bias=float(model.intercept_[0] - np.log(REFUSED_BELOW / (1 - REFUSED_BELOW))),

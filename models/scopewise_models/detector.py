@@ -4,7 +4,7 @@ Whether there is a lesion is another question than where it ends. A mask head tr
 pictures outlines something in most clean ones too, so a presence head answers that on its own.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -18,6 +18,8 @@ SCALES = 3
 PRESENCE_WEIGHT = 0.5
 LEAST_COVER = 0.3
 """A cell lies in a lesion if one of its 4 × 4 parts has this share of it."""
+PICTURES_PER_COMPONENT = 4
+LEAST_VARIANCE = 0.01
 
 
 def _conv(inputs: int, outputs: int, kernel: int) -> nn.Module:
@@ -41,18 +43,39 @@ class FeaturePyramid(nn.Module):
     def forward(self, pictures: Tensor) -> tuple[Tensor, Tensor]:
         """Return the merged map, and a summary for the out-of-distribution detector.
 
-        The summary is a random projection of the finer maps' means. The merged map would not do,
-        since training strips it of all that says nothing about lesions.
+        The summary is a projection of the finer maps' means. The merged map would not do, since
+        training strips it of all that says nothing about lesions.
         """
-        maps = [
-            one if one.shape[1] == channels else one.permute(0, 3, 1, 2)
-            for one, channels in zip(self.encoder(pictures)[-SCALES:], self._channels, strict=True)
-        ]
+        maps = self._maps(pictures)
         merged = self.merges[-1](self.laterals[-1](maps[-1]))
         for scale in reversed(range(len(maps) - 1)):
             coarser = F.interpolate(merged, maps[scale].shape[2:], mode="bilinear")
             merged = self.merges[scale](self.laterals[scale](maps[scale]) + coarser)
-        return merged, torch.cat([one.mean((2, 3)) for one in maps[:-1]], 1) @ self.projection
+        return merged, _finer_means(maps) @ self.projection
+
+    @torch.no_grad()
+    def fit_projection(self, batches: Iterable[Tensor]) -> None:
+        """Project on the pictures' whitened principal components, if there are enough pictures.
+
+        A random projection mostly repeats the few strongest, which don't tell organs apart.
+        """
+        means = torch.cat([_finer_means(self._maps(batch)) for batch in batches]).double()
+        inputs, width = self.projection.shape
+        if inputs >= width and len(means) >= PICTURES_PER_COMPONENT * width:
+            spread = means.std(0).clamp(min=1e-4)
+            variances, axes = torch.linalg.eigh((means / spread).T.cov())
+            whitening = axes / (variances + LEAST_VARIANCE).sqrt() / spread[:, None]
+            self.projection.copy_(whitening[:, -width:])
+
+    def _maps(self, pictures: Tensor) -> list[Tensor]:
+        return [
+            one if one.shape[1] == channels else one.permute(0, 3, 1, 2)
+            for one, channels in zip(self.encoder(pictures)[-SCALES:], self._channels, strict=True)
+        ]
+
+
+def _finer_means(maps: list[Tensor]) -> Tensor:
+    return torch.cat([one.mean((2, 3)) for one in maps[:-1]], 1)
 
 
 class PyramidBackbone(PretrainedBackbone):
@@ -64,6 +87,11 @@ class PyramidBackbone(PretrainedBackbone):
     def forward(self, pictures: Tensor) -> Tensor:
         cells, summary = self.network(self._standardised(pictures))
         return torch.cat([summary[:, None], cells.flatten(2).mT], 1)
+
+    def fit_summary(self, batches: Iterable[Tensor]) -> None:
+        """Fit the first token to batches of training pictures. No other token changes."""
+        assert isinstance(self.network, FeaturePyramid)
+        self.network.fit_projection(map(self._standardised, batches))
 
 
 class LesionMaps(NamedTuple):

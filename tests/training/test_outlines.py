@@ -101,6 +101,22 @@ def optimised_operators(bundle, folder):
     return {node.op_type for node in onnx.load(folder / "optimised.onnx").graph.node}
 
 
+def test_a_fitted_summary_is_white_and_leaves_the_cells_alone():
+    torch.manual_seed(0)
+    backbone = backbones.build_backbone(BackboneSettings(**DETECTOR["backbone"]))
+    pictures = torch.nn.functional.interpolate(torch.rand(64, 3, 4, 4), 64)
+    before = backbone(pictures)
+
+    backbone.fit_summary([pictures[:31]])
+    assert torch.equal(backbone(pictures), before)
+    backbone.fit_summary(pictures.split(16))
+
+    after = backbone(pictures)
+    assert torch.equal(after[:, 1:], before[:, 1:])
+    assert not torch.allclose(before[:, 0].T.corrcoef(), torch.eye(8), atol=0.3)
+    assert torch.allclose(after[:, 0].T.cov(), torch.eye(8), atol=0.05)
+
+
 def test_a_small_convnext_keeps_its_answers_as_linear_layers_and_freezes_by_pattern():
     settings = BackboneSettings(name="convnext_atto", size=64, pretrained=False, decoder=8)
     torch.manual_seed(0)

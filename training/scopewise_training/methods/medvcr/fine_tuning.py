@@ -16,6 +16,8 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader
 from torch.utils.data import Dataset as TorchDataset
 
+from scopewise_inference.analyser import model_input
+from scopewise_inference.reader import evenly_spaced
 from scopewise_inference.runtime.threads import usable_cores
 from scopewise_media.frame import Mask, Picture, resize
 from scopewise_models.detector import (
@@ -48,6 +50,8 @@ BAG = 4
 LEAST_AREA = 4e-4
 """A view shows a lesion if that covers this share of it."""
 MOST_WORKERS = 8
+SUMMARISED = 1000
+"""The summary for the out-of-distribution detector is fitted on this many pictures."""
 
 
 class LabelledPicture(NamedTuple):
@@ -148,7 +152,14 @@ def fine_tune(job: Job, settings: MedVCRSettings, pictures: MemmapCache) -> Dete
         return detection_losses(maps, LesionTargets(*(one.to(job.device) for one in targets)))
 
     fit(job, STAGE, model, plan, loss)
+    model.average.backbone.fit_summary(_whole_pictures(pictures, backbone.size, job.device))
     return model.average
+
+
+def _whole_pictures(pictures: MemmapCache, size: int, device: torch.device) -> Iterator[Tensor]:
+    for row in sorted(evenly_spaced(len(pictures), SUMMARISED)):
+        picture = pictures.column("close_up")[[row]][0].permute(1, 2, 0).contiguous().numpy()
+        yield torch.from_numpy(model_input(picture, size)).to(device)
 
 
 def loader_workers(device: torch.device) -> int:

@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from scipy.ndimage import gaussian_filter
+from scipy.ndimage import gaussian_filter, maximum_filter
 
 from scopewise_media.frame import Mask, Picture, resize
 
@@ -18,6 +18,10 @@ _SHADOW = 12
 """A shadow is darker by this many levels of 255 in green, which blood absorbs."""
 _DETAIL = 1.5
 """Detail finer than this sigma, in the patch's pixels, is not taken from the patch."""
+_EDGE = 2.5
+"""Detail this many times as strong as the median is an edge, a glint or lettering."""
+_EDGE_SIGMA = 0.008
+"""Its strength is averaged with this sigma, as a share of the picture's shorter side."""
 _FINE_GRAIN = 0.006
 """The finest grain has this sigma, as a share of the picture's shorter side."""
 
@@ -67,17 +71,26 @@ def _copy_texture(detail: Levels, brightness: NDArray[np.uint8], hidden: Mask) -
     if not usable.any():
         return grain
     height, width = hidden.shape
+    plain = usable & ~_near_edges(detail, usable)
     rows, columns = np.nonzero(hidden)
     for distance in _DISTANCES:
         for down, right in _DIRECTIONS:
             from_rows = (rows + round(distance * down * height)) % height
             from_columns = (columns + round(distance * right * width)) % width
-            found = usable[from_rows, from_columns]
+            found = plain[from_rows, from_columns]
             grain[rows[found], columns[found]] = detail[from_rows[found], from_columns[found]]
             rows, columns = rows[~found], columns[~found]
-    # Glints and edges are things, not texture, and must not be copied.
+    # A glint of a few pixels is too small to raise the strength about it.
     usual = np.quantile(np.abs(detail[usable][::7]), 0.8)
     return np.asarray(np.clip(grain, -usual, usual), np.float32)
+
+
+def _near_edges(detail: Levels, tissue: Mask) -> Mask:
+    """Mark borders, glints and lettering with their halos, since even a faint copy shows them."""
+    sigma = _EDGE_SIGMA * min(tissue.shape)
+    strength = cv2.GaussianBlur(np.abs(detail).max(axis=2), (0, 0), sigma)
+    edges = strength > _EDGE * np.median(strength[tissue][::7])
+    return np.asarray(maximum_filter(edges, 2 * round(2 * sigma) + 1), bool)
 
 
 def _shading(levels: Levels, width: int, height: int) -> Levels:

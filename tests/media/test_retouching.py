@@ -48,3 +48,12 @@ def test_folds_are_copied_only_where_they_belong(picture, folds):
 
     assert (fitted.mean(axis=0).std() > 1.5) == folds
     assert fitted.std(axis=0).mean() > 2
+
+
+@pytest.mark.parametrize("colour", [(255, 255, 255), (0, 0, 0)], ids=["lettering", "border"])
+def test_a_line_beside_the_lesion_is_not_copied_as_texture(picture, colour):
+    lined = cv2.line(picture.copy(), (0, 64), (255, 64), colour, 3)
+
+    fitted = fit_patch(np.full((64, 64, 3), TISSUE, np.uint8), lined, OPACITY)
+
+    assert np.abs(fitted[95:162, 108:148, 0].mean(axis=1) - TISSUE[0]).max() < 3

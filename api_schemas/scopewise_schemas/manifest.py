@@ -9,8 +9,11 @@ from scopewise_schemas.tasks import require_every_task
 
 MANIFEST_FILE = "manifest.json"
 BUNDLE_FORMAT = 1
-NEWEST_BUNDLE_FORMAT = 2
-"""Format 2 adds outlines and static int8. A bundle with neither is written as format 1."""
+OUTLINES_FORMAT = 2
+"""Format 2 adds outlines of polyps, and static int8."""
+NEWEST_BUNDLE_FORMAT = 3
+"""Format 3 adds outlines in colposcopy and mammography. A bundle is written in the first format
+that can hold it."""
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"
 
 Shape = list[PositiveInt]
@@ -159,6 +162,8 @@ class MedVCRConfig(Schema):
     """Calibrated, a probability is the sigmoid of `scale` times the logit, plus `shift`."""
     dual: bool = True
     """Without Eq. 12's contrast, as in an ablation, the video head answers alone."""
+    outlines: bool = False
+    """A map of lesions answers, with outlines, in place of MedVCR's frame and video heads."""
 
 
 class ColposcopyConfig(MedVCRConfig):
@@ -175,12 +180,15 @@ class ColonoscopyConfig(MedVCRConfig):
     window: PositiveInt
     smoothing_s: Seconds = 0
     """Logits are averaged over time by a Gaussian with this standard deviation."""
-    outlines: bool = False
-    """A fine-tuned detector answers, with outlines, in place of MedVCR's frame and video heads."""
 
 
 class MammographyConfig(MedVCRConfig):
     task: Literal[Task.MAMMOGRAPHY] = Task.MAMMOGRAPHY
+    mass_threshold: Share = 0.5
+    """With `outlines`, a mass is marked from this probability up."""
+    mass_scale: PositiveFloat = 1
+    mass_shift: float = 0
+    """These calibrate the probability of a mass, as `scale` and `shift` do that of malignancy."""
 
 
 TaskConfig = Annotated[

@@ -15,6 +15,9 @@ if TYPE_CHECKING:
 ImageKind = Literal[
     "observed", "benign_counterfactual", "difference", "clock", "timeline", "outlined"
 ]
+Quadrant = Literal["12-3", "3-6", "6-9", "9-12"]
+COUNTERFACTUAL_WITHHELD = "counterfactual_withheld"
+"""This warning says why a result with findings has no benign picture."""
 NO_FRAMES, CUT_SHORT = "no_frames", "cut_short"
 """These are a stretch's reasons for a gap, and for the missing end of a file."""
 
@@ -111,6 +114,18 @@ class BaseResult(Schema):
     Results of early releases lack it."""
 
 
+class Lesion(Schema):
+    """Outlines a finding. Places run from 0 to 1 over the whole upright picture, uncropped."""
+
+    score: Share
+    box: tuple[Share, Share, Share, Share]
+    """These are its left, top, right and bottom."""
+    outline: list[tuple[Share, Share]]
+    """These points, as x and y, form a polygon. The last one joins the first."""
+    track: int
+    """A lesion keeps this number for as long as it is followed from frame to frame."""
+
+
 class HourScore(Schema):
     hour: Hour
     probability: Share
@@ -125,6 +140,29 @@ class Keyframe(Schema):
     """It is false if the model was not trained on this stage."""
 
 
+class Extent(Schema):
+    """Says how much of the cervix the lesions take up."""
+
+    quadrants: list[Quadrant]
+    """These hold a lesion. Each is named by the hours between which it lies."""
+    share: Share
+    """The lesions cover this share of the cervix that is in view."""
+    circles_os: bool
+    """It is true if all twelve hours reach the threshold."""
+
+
+class StillScore(Schema):
+    """Holds the answer for one picture of the cervix, judged alone."""
+
+    time_s: Seconds
+    """For stills, this is the file's position, counted from 0."""
+    stage: Stage
+    hours: list[HourScore]
+    lesions: list[Lesion]
+    agrees: bool
+    """It is false if its hours clearly differ from those of the other pictures together."""
+
+
 class ColposcopyResult(BaseResult):
     task: Literal[Task.COLPOSCOPY] = Task.COLPOSCOPY
     hours: list[HourScore] = []
@@ -136,18 +174,12 @@ class ColposcopyResult(BaseResult):
     centre_source: Literal["given", "found", "picture"] | None = None
     rotation_deg: float = 0
     mirrored: bool = False
-
-
-class Lesion(Schema):
-    """Outlines a finding. Places run from 0 to 1 over the whole upright picture, uncropped."""
-
-    score: Share
-    box: tuple[Share, Share, Share, Share]
-    """These are its left, top, right and bottom."""
-    outline: list[tuple[Share, Share]]
-    """These points, as x and y, form a polygon. The last one joins the first."""
-    track: int
-    """A lesion keeps this number for as long as it is followed from frame to frame."""
+    lesions: list[Lesion] = []
+    """These lie in the still under the dial, the highest first. They rest on all of `stills`."""
+    extent: Extent | None = None
+    """A model without `outlines` gives no lesions, no extent and no stills."""
+    stills: list[StillScore] = []
+    """Each judged picture has its own answer here. The one under the dial comes first."""
 
 
 class FrameScore(Schema):
@@ -218,9 +250,21 @@ class SurgeryResult(BaseResult):
         return {phase: number for number, phase in enumerate(phases, 1)}
 
 
+class Mass(Lesion):
+    """Outlines a mass. Its `score` is the probability that it is one, benign or malignant."""
+
+    peak: tuple[Share, Share]
+    """The score is highest at this x and y."""
+    malignancy: Share
+    """This is the probability that it is malignant, if it is a mass."""
+
+
 class SideScore(Schema):
     side: Side
     probability: Share
+    """This is the probability of malignancy. A benign mass, or none, scores low."""
+    lesions: list[Mass] = []
+    """The likeliest mass comes first. A model without `outlines` lists none."""
 
 
 class MammographyResult(BaseResult):

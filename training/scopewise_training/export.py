@@ -15,17 +15,19 @@ from scopewise_inference.registry import open_analyser
 from scopewise_inference.runtime import Runtime
 from scopewise_models.backbones import Backbone
 from scopewise_models.diffusion import BETA_END, BETA_START, TRAIN_STEPS
-from scopewise_schemas.base import Schema
+from scopewise_schemas.base import Schema, Task
 from scopewise_schemas.errors import InputError
 from scopewise_schemas.manifest import (
     BUNDLE_FORMAT,
     MANIFEST_FILE,
     NAME_PATTERN,
     NEWEST_BUNDLE_FORMAT,
+    OUTLINES_FORMAT,
     Graph,
     Manifest,
     Preprocessing,
     Schedule,
+    TaskConfig,
 )
 from scopewise_training.bundle_runs import training_files, write_training_files
 from scopewise_training.card import write_manifest_and_card
@@ -117,9 +119,8 @@ def _write_bundle(folder: Path, run: Run, backbone: Backbone, *, rounded: bool) 
     torch.manual_seed(0)
     folder.mkdir(parents=True)
     assert run.record.config is not None
-    has_outlines = getattr(run.record.config, "outlines", False)
     manifest = Manifest(
-        format=NEWEST_BUNDLE_FORMAT if has_outlines else BUNDLE_FORMAT,
+        format=_format_for(run.record.config),
         name=folder.name,
         version=datetime.now(UTC).strftime(VERSION_FORM),
         config=run.record.config,
@@ -146,6 +147,12 @@ def _write_bundle(folder: Path, run: Run, backbone: Backbone, *, rounded: bool) 
     )
     write_manifest_and_card(folder, manifest)
     return _verify(folder, specs)
+
+
+def _format_for(config: TaskConfig) -> int:
+    if not getattr(config, "outlines", False):
+        return BUNDLE_FORMAT
+    return OUTLINES_FORMAT if config.task is Task.COLONOSCOPY else NEWEST_BUNDLE_FORMAT
 
 
 def check_name(name: str, flag: str) -> None:

@@ -15,7 +15,7 @@ from scopewise_inference.bundle import Bundle
 from scopewise_inference.reader import evenly_spaced
 from scopewise_inference.runtime import Floats
 from scopewise_schemas.errors import InputError
-from scopewise_schemas.manifest import NEWEST_BUNDLE_FORMAT
+from scopewise_schemas.manifest import OUTLINES_FORMAT
 from scopewise_training.card import write_manifest_and_card
 from scopewise_training.data.cases import Case
 from scopewise_training.engine.backbones import BACKBONE_NAME
@@ -68,5 +68,6 @@ def write_static_int8(plain: Bundle, folder: Path, cases: Sequence[Case]) -> Non
         "activations": "int8",
     }
     graphs = manifest.graphs | {BACKBONE_NAME: graph.model_copy(update=changes)}
-    quantised = manifest.model_copy(update={"format": NEWEST_BUNDLE_FORMAT, "graphs": graphs})
+    version = max(manifest.format, OUTLINES_FORMAT)
+    quantised = manifest.model_copy(update={"format": version, "graphs": graphs})
     write_manifest_and_card(folder, quantised)

@@ -5,12 +5,21 @@ from enum import StrEnum
 from itertools import pairwise
 from typing import Annotated, Literal, Self, TypeVar
 
-from pydantic import AfterValidator, ConfigDict, Field, StringConstraints, model_validator
+from pydantic import (
+    AfterValidator,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from scopewise_schemas.base import Hour, Schema, Seconds, Side, Task
 from scopewise_schemas.tasks import require_every_task
 
 _Name = Annotated[str, StringConstraints(strip_whitespace=True, max_length=100)]
+_SwedePoints = Annotated[int, Field(ge=0, le=2)]
 
 
 class _Strict(Schema):
@@ -80,6 +89,76 @@ Findings = Annotated[
 require_every_task(Findings, "Findings")
 
 
+class SwedeScore(_Strict):
+    """Holds the five items of the Swede score. A score that lacks one has no meaningful total."""
+
+    aceto_uptake: _SwedePoints
+    margins: _SwedePoints
+    vessels: _SwedePoints
+    lesion_size: _SwedePoints
+    iodine_staining: _SwedePoints
+    total: Annotated[int, Field(ge=0, le=10, validate_default=True)] = 0
+    """The server adds up the items. Their sum replaces a total that is sent."""
+
+    @field_validator("total")
+    @classmethod
+    def _sum_of_items(cls, sent: int, info: ValidationInfo) -> int:
+        return sum(info.data.values())
+
+
+class ColposcopyAssessment(_Strict):
+    """Holds what the colposcopist saw, in IFCPC 2011's terms. No part of it comes from a model."""
+
+    adequacy: Literal["adequate", "inadequate"] | None = None
+    inadequate_reason: Annotated[str, StringConstraints(strip_whitespace=True, max_length=200)] = ""
+    """It is given with the adequacy `inadequate`, and with no other."""
+    junction_visibility: Literal["complete", "partial", "none"] | None = None
+    """This says how much of the squamocolumnar junction is visible."""
+    transformation_zone: Annotated[int, Field(ge=1, le=3)] | None = None
+    """This is its type."""
+    swede: SwedeScore | None = None
+    impression: (
+        Literal[
+            "normal", "minor", "major", "non_specific", "suspicious_for_invasion", "miscellaneous"
+        ]
+        | None
+    ) = None
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> Self:
+        if (self.adequacy == "inadequate") != bool(self.inadequate_reason):
+            raise ValueError("give a reason for an inadequate examination, and for no other")
+        if not any(dict(self).values()):
+            raise ValueError("give at least one entry, or leave the assessment out")
+        return self
+
+
+class Choice(Schema):
+    value: int | str
+    label: str
+
+
+class AssessmentField(Schema):
+    name: str
+    """This is its key in the assessment, or in the assessment's `swede`."""
+    label: str
+    choices: list[Choice]
+    """A field without any takes text."""
+
+
+class AssessmentForm(Schema):
+    """Gives the words for an assessment's fields and choices, as the reports have them."""
+
+    title: str
+    fields: list[AssessmentField]
+    swede: list[AssessmentField]
+
+
+class AssessmentEntry(Schema):
+    label: str
+    text: str
+
+
 class _Opinion(_Strict):
     verdict: Verdict
     reviewer: _Name = ""
@@ -88,6 +167,9 @@ class _Opinion(_Strict):
     """Exams that share this code stay on one side of a dataset's split. An empty one keeps the code
     that the exam has already, or that it took from the exam that it runs again."""
     note: Annotated[str, Field(max_length=2000)] = ""
+    assessment: ColposcopyAssessment | None = None
+    """This is the clinician's own record of a colposcopy. It goes with any verdict, and with it an
+    exam that was not assessed can be reviewed. A later review doesn't inherit it."""
 
 
 class NewReview(_Opinion):
@@ -105,7 +187,8 @@ class Review(_Opinion):
     model_config = ConfigDict(extra="ignore")
 
     findings: Findings | None
-    """These are the reviewer's: the model's if it was accepted, and null if it was rejected."""
+    """These are the reviewer's: the model's if it was accepted, and null if it was rejected, or if
+    the model had none to accept."""
     created_at: datetime
 
 
@@ -114,6 +197,10 @@ class ReviewSummary(Review):
     """This gives the verdict, the reviewer and the time in a sentence."""
     description: str | None
     """This gives the findings in words."""
+    assessment_title: str | None = None
+    """This heads the entries, and says that they are the clinician's."""
+    assessment_entries: list[AssessmentEntry] = []
+    """These give the assessment in words, without the fields that were left out."""
 
 
 class ReviewList(Schema):

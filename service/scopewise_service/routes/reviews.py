@@ -8,15 +8,16 @@ from fastapi import APIRouter, Query, Request
 from fastapi.responses import StreamingResponse
 
 from scopewise_schemas.base import Task
-from scopewise_schemas.reviews import DatasetSummary, NewReview, Review, ReviewList
+from scopewise_schemas.reviews import AssessmentForm, DatasetSummary, NewReview, Review, ReviewList
 from scopewise_service.auth import DOCUMENTED_KEY, Owner
-from scopewise_service.errors import ConflictError, binary, documented
+from scopewise_service.errors import ConflictError, NotFoundError, binary, documented
 from scopewise_service.exams.records import ReviewRecord
 from scopewise_service.exams.store import EXAMS_PATH
 from scopewise_service.ids import Ref
 from scopewise_service.lifecycle import CurrentService
-from scopewise_service.reviews import findings_of
+from scopewise_service.reviews import check_reviewable, findings_of
 from scopewise_service.reviews.datasets import select, zipped
+from scopewise_service.tasks import TASKS
 
 router = APIRouter(tags=["reviews"], dependencies=[DOCUMENTED_KEY])
 
@@ -27,7 +28,11 @@ _Phantoms = Annotated[bool, Query(description="Also take exams that a phantom mo
     EXAMS_PATH + "/{exam_id}/reviews",
     status_code=201,
     responses=documented(
-        {404: "No such exam.", 409: "It has no findings.", 422: "The review doesn't fit it."}
+        {
+            404: "No such exam.",
+            409: "It has no findings, and the review has no assessment.",
+            422: "The review doesn't fit it.",
+        }
     ),
 )
 def create_review(
@@ -37,8 +42,7 @@ def create_review(
     ref = Ref(exam_id, owner)
     exam = service.store.record(ref)
     result = service.store.parsed_result(ref, exam)
-    if not result.assessed:
-        raise ConflictError("The exam was not assessed, so there are no findings to review.")
+    check_reviewable(review, result)
     patient = review.patient or service.store.patient_code(ref, exam)
     record = ReviewRecord(
         **dict(review) | {"findings": findings_of(review, result), "patient": patient},
@@ -60,6 +64,14 @@ def list_reviews(
     service.store.record(ref)
     service.audit.record("read", request, ref)
     return ReviewList(reviews=list(service.store.reviews(ref)))
+
+
+@router.get("/v1/assessment-forms/{task}", responses=documented({404: "The task has none."}))
+async def read_assessment_form(task: Task) -> AssessmentForm:
+    """Return the fields and choices of a review's `assessment`, in the reports' words."""
+    if terms := TASKS[task].assessment:
+        return terms.form
+    raise NotFoundError(f"A review of a {task} exam takes no assessment.")
 
 
 @router.get("/v1/datasets/{task}", responses=documented({}))

@@ -7,17 +7,19 @@ from dataclasses import replace
 from scopewise_media.withholding import withheld_of
 from scopewise_schemas.base import in_words
 from scopewise_schemas.results import CUT_SHORT, Result, Stretch
-from scopewise_schemas.reviews import Review, ReviewSummary
+from scopewise_schemas.reviews import AssessmentEntry, Review, ReviewSummary
 from scopewise_schemas.tasks import task_table
 from scopewise_service.plain_words import plainly
 from scopewise_service.tasks.base import (
     NOT_ASSESSED,
+    CodedEntry,
     CodedFinding,
     ResultSummary,
     ServiceTask,
     TimeAxis,
     listed,
     moment,
+    printable,
 )
 
 TASKS = task_table(__name__, ServiceTask)
@@ -56,14 +58,23 @@ def summarise(result: Result) -> ResultSummary:
 
 def summarise_review(review: Review, result: Result) -> ReviewSummary:
     """Return what the screen and every report say of a review."""
-    reviewer = "".join(letter if letter.isprintable() else " " for letter in review.reviewer)
-    reviewer, findings = reviewer.strip(), review.findings
-    describe, when = TASKS[result.task].describe, moment(review.created_at)
+    task, when = TASKS[result.task], moment(review.created_at)
+    reviewer, findings = printable(review.reviewer), review.findings
+    entries = assessment_entries(review, result)
     return ReviewSummary(
         **dict(review) | {"reviewer": reviewer},
         statement=f"{in_words(review.verdict)} by {reviewer or 'an unnamed reviewer'} on {when}.",
-        description=describe(findings, TimeAxis.of(result)) if findings else None,
+        description=task.describe(findings, TimeAxis.of(result)) if findings else None,
+        assessment_title=task.assessment.form.title if task.assessment and entries else None,
+        assessment_entries=[
+            AssessmentEntry(label=entry.concept.meaning, text=entry.text) for entry in entries
+        ],
     )
+
+
+def assessment_entries(review: Review, result: Result) -> list[CodedEntry]:
+    terms = TASKS[result.task].assessment
+    return terms.entries(review.assessment) if terms and review.assessment else []
 
 
 def _describe_gaps(

@@ -24,7 +24,7 @@ from scopewise_schemas.results import (
     Stretch,
     Withdrawal,
 )
-from scopewise_schemas.reviews import Findings, Span
+from scopewise_schemas.reviews import AssessmentForm, Findings, Span
 
 LOCAL_SCHEME = UUID("7f0d3c52-6b1e-4c0a-9a57-5c0be1f4d2a8")
 """This names the local scheme, and seeds every id in a report. It must never change."""
@@ -55,6 +55,7 @@ LAST_FILE = Concept("last-file", "Number of the last still, from 1")
 VERDICT = Concept("review-verdict", "Reviewer's verdict")
 REVIEWER = Concept("reviewer", "Reviewer")
 CORRECTION = Concept("correction", "Reviewer's correction")
+ASSESSMENT = Concept("clinician-assessment", "Clinician's own assessment, not the model's")
 REDRAWN = "Synthetic: the model's drawing of it as benign."
 
 Row = dict[str, str | float | bool | None]
@@ -111,6 +112,25 @@ class LabelSheet:
     """It says why training has no use for an exam, if it has none."""
 
 
+class CodedEntry(NamedTuple):
+    """Holds one entry of a clinician's assessment, for people and for other systems."""
+
+    concept: Concept
+    value: int | str
+    text: str
+
+
+@dataclass(frozen=True)
+class AssessmentTerms:
+    """Words the record that a clinician may add to a review."""
+
+    form: AssessmentForm
+    entries: Callable[[Any], list[CodedEntry]]
+    """It gives the entries that were made, in the order in which they are shown."""
+    cells: Callable[[Any], Row]
+    """It gives the same columns for every assessment, and for None."""
+
+
 @dataclass(frozen=True)
 class ServiceTask:
     """Holds all that the service needs to know of one task."""
@@ -133,6 +153,8 @@ class ServiceTask:
     """It gives what a review's findings say of one of the summary's rows."""
     unlisted_gaps: Callable[[Any], list[Stretch]] = lambda result: []
     """It finds the gaps of a result that an early release has stored without them."""
+    assessment: AssessmentTerms | None = None
+    """Without it, the task's reviews take no `assessment`."""
 
 
 def check_within_recording(spans: Sequence[Span], result: Result, models_end_s: float) -> None:
@@ -232,3 +254,8 @@ def counted(count: int, noun: str) -> str:
 def listed(words: Iterable[str]) -> str:
     *others, last = list(words) or ["none"]
     return f"{', '.join(others)} and {last}" if others else last
+
+
+def printable(typed: str) -> str:
+    """Make one line of a user's text, without the control characters that some formats refuse."""
+    return "".join(letter if letter.isprintable() else " " for letter in typed).strip()

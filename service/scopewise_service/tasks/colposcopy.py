@@ -22,6 +22,7 @@ from scopewise_service.tasks.base import (
     share,
     time_cell,
 )
+from scopewise_service.tasks.colposcopy_assessment import TERMS
 
 _CAPTIONS = {
     "clock": "The keyframe. Check that the dial is centred on the os.",
@@ -108,4 +109,5 @@ TASK = ServiceTask(
     sheet=LabelSheet(("exam", "hours", "stage", *Stage), _labels),
     describe=_describe,
     label_row=_label_row,
+    assessment=TERMS,
 )

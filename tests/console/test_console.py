@@ -21,6 +21,7 @@ from scopewise_media.stills import encode_png
 from scopewise_schemas.base import Side, Task, in_words
 from scopewise_service.exams.intake import ExamIntake
 from scopewise_service.tasks.base import share
+from tests.console.stored_results import hour_scores, round_lesion, stored_result
 from tests.console.visit import KEY, MAX_UPLOAD_BYTES
 from tests.media import scenes
 from tests.service.harness import ENDLESS, OPERATION, eventually, frame, serving
@@ -198,6 +199,128 @@ def test_stills_of_the_wrong_stage_are_not_assessed_until_their_stage_is_given(v
     visit.page.get_by_label("The stage of file 1").select_option("acetic")
 
     assert visit.run_again(server)["result"]["assessed"]
+
+
+def cervix_exam(api, *stages):
+    still = encode_png(phantom(Task.COLPOSCOPY, 7).picture(7.7))
+    stills = [still] * len(stages)
+    return api.upload("colposcopy", *stills, options={"stages": stages}, wait=60).json()
+
+
+def has_outline(picture):
+    shot = np.array(Image.open(io.BytesIO(picture.screenshot())).convert("RGB"))
+    return ((shot[..., 1] > 200) & (shot[..., 0] < 80)).any()
+
+
+def test_a_lesion_round_the_os_is_shown_with_every_still_and_no_benign_picture(visit, server):
+    page, exam = visit.page, cervix_exam(server, "saline", "acetic", "acetic", "acetic")
+    everywhere, ring = hour_scores(*range(1, 13)), [round_lesion(0.5, 0.5, 0.25)]
+    with stored_result(server, exam) as result:
+        result.image("observed")["time_s"] = 2
+        stills = [
+            (2, everywhere, ring),
+            (1, hour_scores(11, 12, 1, 4), ring),
+            (3, hour_scores(), []),
+        ]
+        result["stills"] = [
+            {"time_s": n, "stage": "acetic", "hours": hours, "lesions": own, "agrees": bool(own)}
+            for n, hours, own in stills
+        ]
+        for time_s, _, lesions in reversed(stills):
+            result.add_outlined(lesions, time_s)
+        extent = {"quadrants": ["12-3", "3-6", "6-9", "9-12"], "share": 0.62, "circles_os": True}
+        result.update(hours=everywhere, biopsy_hours=[4], lesions=ring, extent=extent)
+        result["model"]["outlines"] = True
+        result.withhold(MARKUP)
+    visit.open(f"exams/{exam['id']}")
+
+    expect(visit.region("Extent")).to_contain_text("All round the os62% of the cervix in view")
+    expect(visit.region("Suggested biopsy sites")).to_contain_text("circles the os")
+    expect(page.get_by_role("note")).to_have_text(f"No benign picture{MARKUP}")
+    expect(page.get_by_role("slider", name="shown as observed")).to_have_count(0)
+    expect(page.get_by_role("article")).to_contain_text(
+        ["File 2Acetic4 and 11–1 o'clock", "File 3AceticAll twelve", "File 4AceticDisagreesNo hour"]
+    )
+    expect(visit.region("3 pictures judged")).to_contain_text("with the others: file 4.")
+    roles = page.get_by_role("list", name="Keyframes").locator(".hint")
+    expect(roles).to_have_text(["Reference", "Judged", "Under the dial", "Judged"])
+    visit.check_usable_on_a_tablet()
+    for name, is_outlined in (("File 2", True), ("File 4", False)):
+        (card := page.get_by_role("article", name=name)).scroll_into_view_if_needed()
+        assert has_outline(card.get_by_role("img")) == is_outlined
+    assert has_outline(page.locator(".stage"))
+    page.get_by_label("Outlines").uncheck()
+    assert not has_outline(page.locator(".stage"))
+
+
+def test_a_colposcopy_that_was_stored_before_outlines_still_opens(visit, server):
+    exam = cervix_exam(server, "acetic")
+    with stored_result(server, exam) as result:
+        for name in ("lesions", "extent", "stills"):
+            del result[name]
+        result["model"]["outlines"] = False
+        result["images"] = [one for one in result["images"] if one["kind"] != "outlined"]
+    visit.open(f"exams/{exam['id']}")
+    expect(visit.page.get_by_role("list", name="Keyframes")).to_contain_text("File 1Judged")
+    expect(visit.page.get_by_role("slider", name="shown as observed")).to_be_visible()
+    expect(visit.region("Extent")).to_have_count(0)
+
+
+def test_a_colposcopist_types_an_assessment_which_the_next_review_starts_from(visit, server):
+    page, exam, review = visit.page, cervix_exam(server, "acetic"), visit.region("Review")
+    visit.open(f"exams/{exam['id']}")
+    page.get_by_text("Colposcopist's assessment, entered by the clinician").click()
+    expect(review.get_by_role("radio", checked=True)).to_have_count(0)
+    page.keyboard.press("Tab")
+    page.keyboard.type("2")
+    visit.button("Accept").click()
+    expect(page.get_by_text("Say why the examination was inadequate.")).to_be_in_viewport()
+    page.keyboard.type(f"{MARKUP}\n23210")
+    visit.button("Accept").click()
+    expect(page.get_by_text("Still to score: lesion size and iodine staining")).to_be_in_viewport()
+    page.keyboard.type("123")
+    visit.check_usable_on_a_tablet()
+    page.once("dialog", lambda dialog: dialog.dismiss())
+    page.get_by_role("link", name="Exams").click()
+    visit.button("Correct…").click()
+    visit.button("Save correction").click()
+    expect(review).to_contain_text(re.compile(f"{re.escape(MARKUP)}.*Swede score6 of 10"))
+    visit.check_usable_on_a_tablet()
+
+    page.reload()
+    visit.button("Review again").click()
+    visit.radio("Adequate").click()
+    visit.radio("Type 3").click()
+    visit.radio("Partially visible").press("Backspace")
+    visit.button("Accept").click()
+    expect(review).to_contain_text("1 earlier review")
+    reviews = server.get(f"/v1/exams/{exam['id']}/reviews").json()["reviews"]
+    items = {"aceto_uptake": 2, "margins": 1, "vessels": 0, "lesion_size": 1, "iodine_staining": 2}
+    first = {
+        "adequacy": "inadequate",
+        "inadequate_reason": MARKUP,
+        "junction_visibility": "partial",
+        "transformation_zone": 3,
+        "swede": items | {"total": 6},
+        "impression": "major",
+    }
+    cleared = {"inadequate_reason": "", "junction_visibility": None, "transformation_zone": None}
+    second = first | cleared | {"adequacy": "adequate"}
+    assert [one["assessment"] for one in reviews] == [second, first]
+
+
+def test_a_colposcopy_that_was_not_assessed_takes_the_clinicians_assessment(visit, server):
+    exam, review = cervix_exam(server, "saline"), visit.region("Review")
+    visit.open(f"exams/{exam['id']}")
+    visit.page.get_by_text("Colposcopist's assessment").click()
+    expect(visit.button("Correct…")).to_have_count(0)
+    visit.radio("Type 1").click()
+    visit.button("Reject").click()
+    expect(review.get_by_role("definition")).to_have_text("Type 1")
+    visit.button("Review again").click()
+    visit.button("Clear all").click()
+    expect(visit.radio("Type 1")).not_to_be_checked()
+    visit.button("Cancel").click()
 
 
 def test_a_dropped_colonoscopy_that_no_browser_plays_is_scrubbed_and_corrected(
@@ -421,6 +544,9 @@ def test_mammography_shows_both_sides_is_accepted_and_has_reports(visit, server)
         visit.button("CSV").click()
     report = server.get(f"/v1/exams/{exam['id']}/report", params={"format": "csv"})
     assert saved.value.path().read_bytes() == report.content
+    with page.expect_download() as saved:
+        visit.button("PDF").click()
+    assert saved.value.path().read_bytes().startswith(b"%PDF")
     with page.expect_popup() as opened:
         visit.button("Report").click()
     expect(opened.value.locator("body")).to_contain_text("mammography-phantom")
@@ -429,6 +555,56 @@ def test_mammography_shows_both_sides_is_accepted_and_has_reports(visit, server)
     visit.button("Other options…").click()
     page.get_by_label("Seed").fill("3")
     assert visit.run_again(server)["options"] == exam["options"] | {"seed": 3}
+
+
+def mammography_exam(api, *sides):
+    films = MammographyPhantom(7).encode()
+    sent = (films[side] for side in sides)
+    return api.upload("mammography", *sent, options={"sides": sides}, wait=60).json()
+
+
+def test_masses_are_marked_and_a_withheld_picture_is_explained_on_its_own_side(visit, server):
+    exam = mammography_exam(server, Side.LEFT, Side.RIGHT)
+    masses = [
+        round_lesion(0.6, 0.7, 0.06, score=0.91, peak=[0.6, 0.7], malignancy=0.82),
+        round_lesion(0.7, 0.3, 0.04, score=0.64, peak=[0.7, 0.3], malignancy=0.13),
+    ]
+    reasons = {side: f"The {side} breast's redraw kept the mass." for side in ("left", "right")}
+    with stored_result(server, exam) as result:
+        result["model"]["outlines"] = True
+        result["sides"][0]["lesions"], result["sides"][1]["lesions"] = [], masses
+        result.add_outlined(masses, 1, "right")
+        for side, reason in reasons.items():
+            result.withhold(reason, side)
+    visit.open(f"exams/{exam['id']}")
+
+    findings = visit.region("Probability of malignancy")
+    listed = ["2nd from the top", "0.91", "0.82", "1st from the top", "0.64", "0.13"]
+    expect(findings.get_by_role("cell")).to_have_text(listed)
+    expect(findings).to_contain_text(re.compile("Left breast.*No mass is marked"))
+    for side, reason in reasons.items():
+        breast = visit.region(f"{side.capitalize()} breast")
+        expect(breast.get_by_role("note")).to_have_text(f"No benign picture{reason}")
+        assert has_outline(breast.get_by_role("img")) == (side == "right")
+    visit.check_usable_on_a_tablet()
+
+
+def test_one_film_is_a_whole_exam_for_a_model_that_marks_masses(visit, server):
+    exam = mammography_exam(server, Side.RIGHT)
+    with stored_result(server, exam) as result:
+        result["model"]["outlines"] = False
+        del result["sides"][0]["lesions"]
+    visit.open(f"exams/{exam['id']}")
+    expect(visit.region("Left breast")).to_contain_text("Not assessed")
+
+    with stored_result(server, exam) as result:
+        mass = round_lesion(0.6, 0.5, 0.06, peak=[0.6, 0.5], malignancy=0.82)
+        result["model"]["outlines"], result["sides"][0]["lesions"] = True, [mass]
+        result.add_outlined([mass], 0, "right")
+    visit.page.reload()
+    expect(visit.page.get_by_text("Only the right breast was sent.")).to_be_visible()
+    expect(visit.region("Left breast")).to_have_count(0)
+    visit.check_usable_on_a_tablet()
 
 
 def test_a_live_camera_is_answered_and_leaving_ends_its_stream(visit, server):

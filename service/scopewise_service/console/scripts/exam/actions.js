@@ -12,6 +12,7 @@ import { isStills } from "../ui/player.js";
 import { polypOptions } from "../ui/polyp-options.js";
 
 const DOWNLOADS = [
+  ["PDF", "pdf", "pdf"],
   ["CSV", "csv", "csv"],
   ["FHIR", "fhir", "json"],
   ["DICOM", "dicom", "dcm"],

@@ -1,32 +1,43 @@
 import { h } from "../lib/dom.js";
-import { chance, list, words } from "../lib/format.js";
+import { chance, list, percent, words } from "../lib/format.js";
 import { HOURS } from "../lib/vocabulary.js";
 import { headline } from "../ui/answers.js";
-import { BENIGN_CAVEAT, comparison } from "../ui/comparison.js";
-import { checkbox, hint, meter, panel } from "../ui/controls.js";
+import { BENIGN_CAVEAT, comparison, hasBenignPicture, withheldReasons } from "../ui/comparison.js";
+import { checkbox, hint, panel } from "../ui/controls.js";
 import { isStills } from "../ui/player.js";
 import { adjustment } from "./adjustment.js";
+import { assessmentForm } from "./assessment.js";
 import { dial } from "./dial.js";
+import { hourList } from "./hours.js";
 import { judgedStage } from "./keyframes.js";
+import { stillsPanel } from "./stills.js";
 
 const INVITATIONS = {
   video: "Drag the centre, turn the 12, or pick other keyframes.",
   stills:
     "Drag the centre, turn the 12, or change stages. A stage's sharpest still is its keyframe.",
+  everyStill: "Drag the centre, turn the 12, or change stages.",
 };
 
 /** A review's hours are those of the dial that was run, and not of the one on the screen. */
 const UNRUN = "The dial or its pictures were changed. Press Run again or Reset before you review.";
+const CIRCLES_OS = "The lesion circles the os. A site marks only where it scores highest.";
 
 export async function colposcopyView(context) {
   const { result } = context.exam;
   const subject = `${words(judgedStage(result))} keyframe`;
-  const pictures = await comparison(result.images, subject, context.signal);
+  const keyS = result.images.find(({ kind }) => kind === "observed").time_s;
+  const images = result.images.filter(({ kind, time_s }) => kind !== "outlined" || time_s === keyS);
+  const [pictures, assessment] = await Promise.all([
+    comparison(images, subject, context.signal, withheldReasons(result)),
+    assessmentForm(result.task, context.signal),
+  ]);
   const face = dial(result, pictures.aspect, (moved) => changes.change(moved));
   const mirrored = checkbox("Mirrored", {
     onchange: ({ target }) => changes.change({ mirrored: target.checked }),
   });
-  const invitation = INVITATIONS[isStills(result) ? "stills" : "video"];
+  const forStills = result.model.outlines ? INVITATIONS.everyStill : INVITATIONS.stills;
+  const invitation = isStills(result) ? forStills : INVITATIONS.video;
   const changes = adjustment(context, invitation, (changed) => {
     const pose = { ...result, ...changed };
     const isMoved = ["centre", "rotation_deg", "mirrored"].some(
@@ -42,9 +53,17 @@ export async function colposcopyView(context) {
   pictures.stage.append(face.element);
   pictures.tools.append(shown, mirrored);
   return {
-    viewer: h("div", { class: "stack" }, pictures.element, changes.element, hint(BENIGN_CAVEAT)),
-    findings: findings(result),
+    viewer: h(
+      "div",
+      { class: "stack" },
+      pictures.element,
+      changes.element,
+      hasBenignPicture(result) && hint(BENIGN_CAVEAT),
+    ),
+    findings: [result.extent && extentPanel(result.extent), sitesPanel(result)],
+    details: stillsPanel(context),
     labels: {
+      assessment,
       obstacle: () => changes.isChanged() && UNRUN,
       editor: (earlier) => hourEditor((earlier ?? result).biopsy_hours),
     },
@@ -53,19 +72,23 @@ export async function colposcopyView(context) {
 
 const sites = (hours) => (hours.length ? `${list(hours)} o'clock` : "None");
 
-function findings({ hours, biopsy_hours, model }) {
-  const entry = ({ hour, probability }) =>
-    h(
-      "li",
-      { class: biopsy_hours.includes(hour) ? "biopsy" : null },
-      h("span", { class: "hour" }, hour),
-      meter(probability),
-      chance(probability),
-    );
+function extentPanel({ quadrants, share, circles_os }) {
+  if (!quadrants.length && !circles_os) return panel("Extent", hint("Nothing is outlined."));
+  const names = quadrants.map((quadrant) => quadrant.replace("-", "–"));
+  return panel(
+    "Extent",
+    headline(circles_os ? "All round the os" : `${quadrants.length} of 4 quadrants`),
+    h("p", { class: "figures" }, h("strong", {}, percent(share)), " of the cervix in view"),
+    names.length > 0 && hint(`${names.length > 1 ? "Quadrants" : "Quadrant"} ${sites(names)}.`),
+  );
+}
+
+function sitesPanel({ hours, biopsy_hours, extent, model }) {
   return panel(
     "Suggested biopsy sites",
     headline(sites(biopsy_hours)),
-    h("ul", { class: "hours", "aria-label": "Each hour's probability" }, hours.map(entry)),
+    extent?.circles_os && h("p", { class: "problem" }, CIRCLES_OS),
+    hourList(hours, biopsy_hours),
     hint(
       "Yellow shades each hour by its probability. Blue marks the peak of each suspicious area",
       model.threshold ? `, from ${chance(model.threshold)} up.` : ".",

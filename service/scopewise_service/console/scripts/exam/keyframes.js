@@ -55,8 +55,9 @@ function videoStrip(context, onChange) {
 function stillStrip(context, onChange) {
   const { result, options } = context.exam;
   const keyframeAt = (position) => result.keyframes.find((one) => one.time_s === position);
+  const stillAt = (position) => result.stills?.find((one) => one.time_s === position);
   const selects = Array.from({ length: result.input.frames_read }, (_, position) => {
-    const chosen = options.stages?.[position] ?? keyframeAt(position)?.stage;
+    const chosen = options.stages?.[position] ?? (keyframeAt(position) ?? stillAt(position))?.stage;
     const disabled = !context.previews.length;
     return h(
       "select",
@@ -65,6 +66,13 @@ function stillStrip(context, onChange) {
       STAGES.map((stage) => option(stage, words(stage), stage === chosen)),
     );
   });
+
+  function roleAt(position) {
+    const keyframe = keyframeAt(position);
+    if (result.stills?.length)
+      return roleAmongStills(position, result) || (keyframe?.used ? "reference" : "not judged");
+    return keyframe ? roleOf(keyframe, result) || "keyframe" : "no keyframe";
+  }
 
   function report() {
     onChange({ stages: selects.map((select) => select.value) });
@@ -76,25 +84,29 @@ function stillStrip(context, onChange) {
       {},
       thumbnail(context, position, `File ${position + 1}`),
       h("strong", {}, `File ${position + 1}`),
-      hint(
-        keyframeAt(position)
-          ? words(roleOf(keyframeAt(position), result) || "keyframe")
-          : "No keyframe",
-      ),
+      hint(words(roleAt(position))),
       select,
     ),
   );
 }
 
 /** The stage whose keyframe the dial lies on. */
-export function judgedStage({ keyframes, images }) {
+export function judgedStage({ keyframes, images, stills }) {
+  if (stills?.length) return stills[0].stage;
   const timeS = images.find((image) => image.kind === "observed")?.time_s;
   return keyframes.findLast((keyframe) => keyframe.used && keyframe.time_s === timeS)?.stage;
 }
 
 function roleOf(keyframe, result) {
-  if (keyframe.stage === judgedStage(result)) return "judged";
-  return keyframe.used ? "" : "unused";
+  if (!keyframe.used) return "unused";
+  if (result.stills?.length) return roleAmongStills(keyframe.time_s, result);
+  return keyframe.stage === judgedStage(result) ? "judged" : "";
+}
+
+function roleAmongStills(timeS, { stills }) {
+  const index = stills.findIndex((still) => still.time_s === timeS);
+  if (index < 0) return "";
+  return index === 0 ? "under the dial" : "judged";
 }
 
 function thumbnail({ exam, previews, signal }, timeS, alt) {

@@ -1,8 +1,8 @@
 import { h } from "../lib/dom.js";
-import { chance, words } from "../lib/format.js";
+import { chance, ordinal, words } from "../lib/format.js";
 import { badge } from "../ui/answers.js";
-import { BENIGN_CAVEAT, comparison } from "../ui/comparison.js";
-import { choice, hint, meter, panel } from "../ui/controls.js";
+import { BENIGN_CAVEAT, comparison, hasBenignPicture, withheldReasons } from "../ui/comparison.js";
+import { cells, choice, hint, meter, panel, table } from "../ui/controls.js";
 
 // As mammograms are hung: the patient's right is on the reader's left.
 const HANGING = ["right", "left"];
@@ -10,20 +10,27 @@ const LABELS = [
   ["benign", "Benign or normal"],
   ["malignant", "Malignant"],
 ];
+const MASS_SCORES =
+  "A mass's score is the probability that it is a mass. " +
+  "Its malignancy is the probability that it is malignant, if it is one.";
 
 export async function mammographyView({ exam: { result }, signal }) {
-  const { threshold } = result.model;
-  const sides = HANGING.map((side) => ({
+  const { threshold, outlines } = result.model;
+  const both = HANGING.map((side) => ({
     side,
     title: `${words(side)} breast`,
-    probability: result.sides.find((score) => score.side === side)?.probability,
+    ...result.sides.find((score) => score.side === side),
   }));
-  const assessed = sides.filter(({ probability }) => probability !== undefined);
+  const assessed = both.filter(({ probability }) => probability !== undefined);
+  // A film that was sent and is unusable keeps its place, so that it is not overlooked.
+  const isOneFilm = outlines && assessed.length === 1 && !result.not_assessed.length;
+  const sides = isOneFilm ? assessed : both;
   const isSuspected = ({ probability }) => Boolean(threshold) && probability >= threshold;
 
   async function picture({ side, title }) {
     const images = result.images.filter((image) => image.side === side);
-    const content = images.length && (await comparison(images, title, signal)).element;
+    const reasons = withheldReasons(result).filter((reason) => concerns(reason, side));
+    const content = images.length && (await comparison(images, title, signal, reasons)).element;
     return h(
       "section",
       { class: "stack", "aria-label": title },
@@ -43,6 +50,7 @@ export async function mammographyView({ exam: { result }, signal }) {
             isSuspected(one) && badge("Suspicious", "warning"),
           ),
           meter(one.probability),
+          outlines && masses(one.lesions),
         ]
       : hint("Not assessed."),
   ];
@@ -60,14 +68,34 @@ export async function mammographyView({ exam: { result }, signal }) {
     };
   }
 
-  const pair = h("div", { class: "pairs breasts" }, await Promise.all(sides.map(picture)));
+  const pictures = await Promise.all(sides.map(picture));
+  const films = isOneFilm ? pictures : h("div", { class: "pairs breasts" }, pictures);
   return {
-    viewer: h("div", { class: "stack" }, pair, hint(BENIGN_CAVEAT)),
+    viewer: h("div", { class: "stack" }, films, hasBenignPicture(result) && hint(BENIGN_CAVEAT)),
     findings: panel(
       "Probability of malignancy",
       h("div", { class: "answer" }, sides.map(score)),
       threshold && hint(`The model's threshold is ${chance(threshold)}.`),
+      assessed.some(({ lesions }) => lesions?.length) && hint(MASS_SCORES),
+      isOneFilm && hint(`Only the ${assessed[0].side} breast was sent.`),
     ),
     labels: { editor },
   };
+}
+
+/** A warning has no side of its own. One that names neither breast is about both. */
+function concerns(message, side) {
+  const named = HANGING.filter((one) => message.toLowerCase().includes(`${one} breast`));
+  return !named.length || named.includes(side);
+}
+
+/** The order from the top tells the outlines apart, and holds however the picture was cropped. */
+function masses(lesions) {
+  if (!lesions.length) return hint("No mass is marked.");
+  const fromTop = lesions.toSorted((a, b) => a.peak[1] - b.peak[1]);
+  const place = (mass) =>
+    lesions.length > 1 ? `${ordinal(fromTop.indexOf(mass) + 1)} from the top` : "As outlined";
+  const entry = (mass) =>
+    h("tr", {}, cells(place(mass), chance(mass.score), chance(mass.malignancy)));
+  return table(["Mass", "Score", "Malignancy"], lesions.map(entry));
 }

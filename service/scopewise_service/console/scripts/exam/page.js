@@ -17,7 +17,8 @@ import { surgeryView } from "./surgery.js";
 import { unassessedView } from "./unassessed.js";
 
 // A view has a `viewer`, its `findings` and any `details`. Its `labels` are what a review needs:
-// `editor(findings)`, and perhaps `draw(findings)` and an `obstacle()` to labelling just now.
+// `editor(findings)`, and perhaps `draw(findings)`, an `obstacle()` to labelling just now, and the
+// form of the clinician's `assessment`. Without findings, there is only that form.
 const VIEWS = {
   colposcopy: colposcopyView,
   colonoscopy: colonoscopyView,

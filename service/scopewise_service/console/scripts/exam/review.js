@@ -6,13 +6,16 @@ import { count } from "../lib/format.js";
 import { protectWork } from "../lib/leaving.js";
 import { verdictBadge } from "../ui/answers.js";
 import { button, field, hint, panel, problemLine, row } from "../ui/controls.js";
+import { assessmentRecord } from "./assessment.js";
 
 const REVIEWER_ITEM = "scopewise-reviewer";
+const VERDICTS = "Accept takes the model's findings. Reject keeps the exam out of datasets.";
+const NO_FINDINGS = "The model has no findings here. Either verdict saves your own assessment.";
 
 /** `standing` gets the latest verdict, to be shown beside the model's conclusion. */
 export function reviewPanel({ exam, summary, signal }, labels, standing) {
   let [{ reviews }, isCorrected] = [summary, () => false];
-  const problem = problemLine();
+  const [problem, { assessment }] = [problemLine(), labels];
   const body = h("div", { class: "stack", tabindex: -1 });
   const text = (value) => h("input", { maxlength: 100, autocomplete: "off", value });
   const reviewer = text(sessionStorage.getItem(REVIEWER_ITEM));
@@ -47,6 +50,7 @@ export function reviewPanel({ exam, summary, signal }, labels, standing) {
   const saving = (verdict, findings = () => null) =>
     problem.guard(async () => {
       if (verdict !== "rejected") checkUnobstructed();
+      if (assessment && !assessment.reportValidity()) return;
       await postJson(`/v1/exams/${exam.id}/reviews`, {
         verdict,
         findings: findings(),
@@ -54,6 +58,7 @@ export function reviewPanel({ exam, summary, signal }, labels, standing) {
         // A code that was left as it was may be out of date, so the server's stays.
         patient: patient.value === patient.defaultValue ? "" : patient.value,
         note: note.value,
+        assessment: assessment?.read(),
       });
       sessionStorage.setItem(REVIEWER_ITEM, reviewer.value);
       [note.value, isCorrected] = ["", () => false];
@@ -63,24 +68,24 @@ export function reviewPanel({ exam, summary, signal }, labels, standing) {
       turnTo(reviewed);
     });
 
+  const correct = problem.guard(() => {
+    checkUnobstructed();
+    turnTo(correcting);
+  });
+
   function deciding() {
     labels.draw?.(reviews[0]?.findings);
     show(
       body,
+      assessment?.element,
       particulars,
       row(
         button("Accept", saving("accepted"), { class: "primary" }),
-        button(
-          "Correct…",
-          problem.guard(() => {
-            checkUnobstructed();
-            turnTo(correcting);
-          }),
-        ),
+        labels.editor && button("Correct…", correct),
         button("Reject", saving("rejected")),
         reviews.length > 0 && button("Cancel", () => turnTo(reviewed)),
       ),
-      hint("Accept takes the model's findings. Reject keeps the exam out of datasets."),
+      hint(labels.editor ? VERDICTS : NO_FINDINGS),
     );
   }
 
@@ -98,6 +103,7 @@ export function reviewPanel({ exam, summary, signal }, labels, standing) {
     show(
       body,
       editor.element,
+      assessment?.element,
       particulars,
       row(
         button("Save correction", save, { class: "primary" }),
@@ -109,6 +115,7 @@ export function reviewPanel({ exam, summary, signal }, labels, standing) {
   function reviewed() {
     const [latest, ...earlier] = reviews;
     labels.draw?.(latest.findings);
+    assessment?.reset(latest.assessment);
     show(
       standing,
       row(
@@ -132,11 +139,13 @@ export function reviewPanel({ exam, summary, signal }, labels, standing) {
       { class: "review" },
       h("p", {}, h("strong", {}, review.statement)),
       review.description && h("p", {}, review.description),
+      assessmentRecord(review),
       review.patient && hint(`Patient ${review.patient}`),
       review.note && h("p", { class: "note" }, review.note),
     );
 
-  protectWork(() => isCorrected() || note.value !== "", signal);
+  assessment?.reset(null);
+  protectWork(() => isCorrected() || note.value !== "" || assessment?.isChanged(), signal);
   (reviews.length ? reviewed : deciding)();
   return panel("Review", body, problem.element);
 }

@@ -1,4 +1,5 @@
-// An exam without findings. Its frames show why, and a colposcopy's stages can be given.
+// An exam without findings. Its frames show why. A colposcopy takes its stages, and the
+// clinician's own assessment.
 
 import { h } from "../lib/dom.js";
 import { headline } from "../ui/answers.js";
@@ -6,8 +7,9 @@ import { panel } from "../ui/controls.js";
 import { lane } from "../ui/lanes.js";
 import { player } from "../ui/player.js";
 import { adjustment } from "./adjustment.js";
+import { assessmentForm } from "./assessment.js";
 
-export function unassessedView(context) {
+export async function unassessedView(context) {
   const { task, result } = context.exam;
   const viewer = h("div", { class: "stack" });
   if (context.previews.length) {
@@ -18,5 +20,9 @@ export function unassessedView(context) {
       viewer.append(adjustment(context, "If a stage was missed, say where it is.").element);
     }
   }
-  return { viewer, findings: panel("Result", headline("Not assessed"), h("p", {}, result.reason)) };
+  return {
+    viewer,
+    findings: panel("Result", headline("Not assessed"), h("p", {}, result.reason)),
+    labels: task === "colposcopy" && { assessment: await assessmentForm(task, context.signal) },
+  };
 }

@@ -31,6 +31,10 @@ export function chance(probability) {
   return { "0.00": "<0.01", "1.00": ">0.99" }[text] ?? text;
 }
 
+/** Never 0% by rounding alone, which would read as nothing at all. */
+export const percent = (share) =>
+  share > 0 && share < 0.005 ? "<1%" : `${roundToEven(100 * share)}%`;
+
 export const interval = ([low, high]) => `${low.toFixed(2)}–${high.toFixed(2)}`;
 
 /** Stills are timed by their position. */
@@ -38,6 +42,11 @@ export const fileSpan = ({ start_s, end_s }) =>
   end_s - start_s > 1 ? `file ${start_s + 1} to file ${end_s}` : `file ${start_s + 1}`;
 
 export const count = (number, noun) => `${number} ${noun}${number === 1 ? "" : "s"}`;
+
+export function ordinal(number) {
+  const form = new Intl.PluralRules("en-GB", { type: "ordinal" }).select(number);
+  return `${number}${{ one: "st", two: "nd", few: "rd" }[form] ?? "th"}`;
+}
 
 export const list = (items) => new Intl.ListFormat("en-GB").format(items.map(String));
 

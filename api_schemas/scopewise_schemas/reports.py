@@ -9,10 +9,16 @@ class ReportFormat(StrEnum):
     FHIR = "fhir"
     DICOM = "dicom"
     MP4 = "mp4"
+    PDF = "pdf"
 
     @property
     def media_type(self) -> str:
-        kinds = {"fhir": "application/fhir+json", "dicom": "application/dicom", "mp4": "video/mp4"}
+        kinds = {
+            "fhir": "application/fhir+json",
+            "dicom": "application/dicom",
+            "mp4": "video/mp4",
+            "pdf": "application/pdf",
+        }
         return kinds.get(self, f"text/{self}")
 
     @property

@@ -12,6 +12,7 @@ from scopewise_schemas.base import Side, Stage, Task
 from scopewise_training.sources import open_dataset
 from tests.console.visit import BUNDLES
 from tests.service.harness import Api, serving
+from tests.service.reports.made import ASSESSMENT
 
 QUICK = {"steps": 1}
 
@@ -34,8 +35,8 @@ def exported(scopewise, clinic, monkeypatch):
     return export
 
 
-def review(api, exam, patient="", **findings):
-    body = {"verdict": "accepted", "patient": patient}
+def review(api, exam, patient="", assessment=None, **findings):
+    body = {"verdict": "accepted", "patient": patient, "assessment": assessment}
     if findings:
         body |= {"verdict": "corrected", "findings": {"task": exam["task"], **findings}}
     api.post(f"/v1/exams/{exam['id']}/reviews", json=body).raise_for_status()
@@ -77,7 +78,7 @@ def test_colposcopy_gives_hours_as_they_lie_in_the_picture(clinic, exported, vid
     stills = [encode_png(cervix.picture(time_s)) for time_s in (18.9, 7.7)]
     photographed = clinic.upload("colposcopy", *stills, wait=120, options=turned).json()
     filmed = clinic.upload("colposcopy", videos["colposcopy"], wait=120, options=QUICK).json()
-    review(clinic, photographed, patient="=MRN 4711")
+    review(clinic, photographed, patient="=MRN 4711", assessment=ASSESSMENT)
     review(clinic, filmed, patient="=mrn 4711", biopsy_hours=[])
 
     video, pictures = exported("colposcopy", fps=4)[0].cases
@@ -87,11 +88,16 @@ def test_colposcopy_gives_hours_as_they_lie_in_the_picture(clinic, exported, vid
     assert [annotation.stage for annotation in pictures.annotations] == [Stage.IODINE, Stage.ACETIC]
     assert video.stage_times_s == {k["stage"]: k["time_s"] for k in filmed["result"]["keyframes"]}
     with Path("colposcopy/labels.csv").open() as sheet:
-        patients = {row["patient"] for row in csv.DictReader(sheet)}
-    assert patients == {f"patient-{photographed['id']}"}
+        rows = list(csv.DictReader(sheet))
+    assert {row["patient"] for row in rows} == {f"patient-{photographed['id']}"}
+    entries = [(row["clinician_swede_total"], row["clinician_impression"]) for row in rows]
+    assert entries == [("7", "major"), ("7", "major"), ("", "")]
+    assert "Bleeding" not in str(rows)
 
 
-def test_mammography_gives_pairs_and_only_to_their_own_key(clinic, exported, scopewise):
+def test_mammography_gives_pairs_and_single_breasts_and_only_to_their_own_key(
+    clinic, exported, scopewise
+):
     right, left = (encode_png(MammographyPhantom(7).picture_of(side)) for side in reversed(Side))
     for files, sides in (((right, left), ["right", "left"]), ((left,), ["left"])):
         exam = clinic.upload("mammography", *files, wait=120, options={"sides": sides}).json()
@@ -99,13 +105,13 @@ def test_mammography_gives_pairs_and_only_to_their_own_key(clinic, exported, sco
 
     dataset, left_out = exported("mammography")
 
-    [case] = dataset.cases
+    case, single = dataset.cases
     assert [(annotation.side, annotation.lesion) for annotation in case.annotations] == [
         ("left", False),
         ("right", True),
     ]
     assert [file.read_bytes() for file in case.files] == [left, right]
-    assert left_out == {"one breast, where training needs both": 1}
+    assert ([file.read_bytes() for file in single.files], left_out) == ([left], {})
     command = ("dataset", "mammography", "--server", clinic.url, "--out")
     assert "not empty" in scopewise(*command, "mammography").refusal
     assert "(answered by a phantom model): 2" in scopewise(*command, "real").refusal

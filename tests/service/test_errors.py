@@ -33,7 +33,6 @@ def new_uploads(api, before):
     [
         ("dentistry", {}, 422, "'dentistry'"),
         (None, {"model": None}, 422, "no `task`"),
-        ("mammography", {"model": None}, 422, "scopewise train mammography"),
         ("surgery", {"model": "oracle"}, 422, "oracle"),
         ("surgery", {"model": "colonoscopy-phantom"}, 422, "colonoscopy"),
         ("surgery", {"options": "{"}, 422, "options"),

@@ -22,6 +22,7 @@ FILES = {
         "application/fhir+json",
         "application/dicom",
         "video/mp4",
+        "application/pdf",
     },
     "/v1/phantoms/{task}": {"video/mp4", "image/png"},
     "/v1/datasets/{task}/archive": {"application/zip"},

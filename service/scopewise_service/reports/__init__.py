@@ -19,8 +19,8 @@ from scopewise_schemas.reviews import Review, ReviewSummary, Verdict
 from scopewise_service.exams.records import RESULT, Study
 from scopewise_service.priority import lower_priority
 from scopewise_service.reports.video import write_video_report
-from scopewise_service.tasks import summarise, summarise_review
-from scopewise_service.tasks.base import LOCAL_SCHEME, ResultSummary
+from scopewise_service.tasks import assessment_entries, summarise, summarise_review
+from scopewise_service.tasks.base import LOCAL_SCHEME, CodedEntry, ResultSummary
 
 _RESEARCH = "It comes from research software, which is no medical device."
 DISCLAIMER = f"Preliminary and machine-made. No clinician has verified this report. {_RESEARCH}"
@@ -35,6 +35,7 @@ _WRITERS = {
     ReportFormat.CSV: "documents:render_csv",
     ReportFormat.FHIR: "fhir:render_fhir",
     ReportFormat.DICOM: "dicom:render_dicom",
+    ReportFormat.PDF: "pdf:render_pdf",
 }
 _Value = TypeVar("_Value")
 
@@ -74,6 +75,18 @@ class ExamReport:
             self.review.statement,
             *([f"Correction: {self.correction}"] if self.correction else []),
         ]
+
+    @property
+    def assessment(self) -> list[CodedEntry]:
+        """Give the clinician's own entries in the latest review."""
+        return assessment_entries(self.reviews[0], self.result) if self.reviews else []
+
+    @property
+    def assessment_line(self) -> str | None:
+        if not (self.review and self.assessment):
+            return None
+        entries = (f"{entry.concept.meaning}: {entry.text}." for entry in self.assessment)
+        return f"{self.review.assessment_title}. {' '.join(entries)}"
 
     @property
     def version(self) -> int:
@@ -186,7 +199,8 @@ def _summarise(stored: bytes, reviews: Sequence[Review], patient: str) -> ExamSu
 
 
 def _pictures_shown(result: bytes) -> list[str]:
-    return [figure.image.url for figure in summarise(RESULT.validate_json(result)).figures]
+    summary = summarise(RESULT.validate_json(result))
+    return [figure.image.url for figure in (*summary.figures, *summary.appendix)]
 
 
 def _write_video(result: bytes, files: Sequence[Path], target: Path) -> None:

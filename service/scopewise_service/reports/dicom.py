@@ -19,6 +19,7 @@ from scopewise_service.exams.records import Attributes
 from scopewise_service.reports import ExamReport
 from scopewise_service.tasks.base import (
     ANALYSES,
+    ASSESSMENT,
     CONCLUSION,
     CORRECTION,
     REVIEWER,
@@ -106,11 +107,9 @@ def _mark_reviewed(document: Dataset, report: ExamReport, review: ReviewSummary)
         # No flag withdraws a document, so it gets the lowest standing that there is.
         document.CompletionFlag = "PARTIAL"
         return
-    # These signs would part a name, which has at most 64 bytes.
-    name = re.sub(r"[\\^=]", " ", review.reviewer).encode()[:63].decode(errors="ignore").strip()
     observer = _dataset(
         {
-            "VerifyingObserverName": f"{name or 'Unnamed reviewer'}^",
+            "VerifyingObserverName": _person_name(review),
             "VerifyingOrganization": "Not stated",
             "VerificationDateTime": f"{review.created_at:%Y%m%d%H%M%S%z}",
         }
@@ -118,6 +117,12 @@ def _mark_reviewed(document: Dataset, report: ExamReport, review: ReviewSummary)
     observer.VerifyingObserverIdentificationCodeSequence = []
     document.VerifyingObserverSequence = [observer]
     document.VerificationFlag, document.PreliminaryFlag = "VERIFIED", "FINAL"
+
+
+def _person_name(review: ReviewSummary) -> str:
+    # These signs would part a name, which has at most 64 bytes.
+    name = re.sub(r"[\\^=]", " ", review.reviewer).encode()[:63].decode(errors="ignore").strip()
+    return f"{name or 'Unnamed reviewer'}^"
 
 
 def _blank_source(study_uid: str) -> Dataset:
@@ -188,8 +193,26 @@ def _content(report: ExamReport, sources: list[Dataset]) -> sr.ContentItem:
         *(_text(standard.DCM.Comment, comment) for comment in comments),
     ]
     items.append(_container(_EVALUATIONS, [*_algorithm(report), *texts]))
+    if review and report.assessment:
+        items.append(_assessment(report, review))
     root.ContentSequence = sr.ContentSequence(items)
     return root
+
+
+def _assessment(report: ExamReport, review: ReviewSummary) -> sr.ContentItem:
+    """Build a container whose observer is the clinician, and not the document's device."""
+    person = sr.PersonObserverIdentifyingAttributes(_person_name(review))
+    entries = [
+        _text(_code(concept), value)
+        if isinstance(value, str)
+        else sr.NumContentItem(
+            _code(concept), value, _UNITS[concept.unit], relationship_type=_CONTAINS
+        )
+        for concept, value, _ in report.assessment
+    ]
+    in_words = _text(standard.DCM.Comment, report.assessment_line or "")
+    observer = sr.ObserverContext(standard.DCM.Person, person)
+    return _container(_code(ASSESSMENT), [*observer, *entries, in_words])
 
 
 def _algorithm(report: ExamReport) -> sr.AlgorithmIdentification:

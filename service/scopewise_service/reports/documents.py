@@ -4,22 +4,18 @@ import csv
 import io
 import math
 import re
-from base64 import b64encode
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, pairwise, starmap
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from PIL import Image
 
-from scopewise_media.drawing import timestamp
 from scopewise_schemas.results import Stretch
 from scopewise_service.reports import ExamReport
+from scopewise_service.reports.pages import page_of
 from scopewise_service.tasks import TASKS
-from scopewise_service.tasks.base import Row, counted, moment, time_cell
+from scopewise_service.tasks.base import Row, moment, time_cell
 
-_LARGEST = (1000, 1000)
-"""This fills half a page's width, at 300 dots an inch."""
 _TEMPLATES = Environment(
     loader=PackageLoader(__package__, ""),
     autoescape=True,
@@ -33,39 +29,8 @@ _FORMULA = re.compile(r"(^|[;\t\r\n])(?=[\s\"]*[=+\-@＝＋－＠])")
 
 def render_html(report: ExamReport) -> bytes:
     """Write one printable page that needs no other file and runs no script."""
-    from scopewise_inference import tasks  # A sheet has no need of ONNX Runtime.
-
-    read, summary = report.result.input, report.summary
-    whole = report.result.model_copy(update={"not_assessed": summary.not_assessed})
-    timeline = tasks.TASKS[whole.task].analyser.draw_timeline(whole)
-    frames = counted(read.frames_read, "frame" if read.duration_s else "picture")
-    page = _TEMPLATES.get_template("page.html").render(
-        report=report,
-        result=report.result,
-        summary=summary,
-        received=moment(report.created_at),
-        recording=f"{timestamp(summary.length_s, tenths=True)}, {frames} read"
-        if read.duration_s
-        else frames,
-        timeline=None if timeline is None else _data_url(Image.fromarray(timeline), "png"),
-        figures=[
-            (_photograph(report.pictures[figure.image.url]), figure.caption)
-            for figure in report.summary.figures
-        ],
-    )
-    return page.encode()
-
-
-def _photograph(png: bytes) -> str:
-    image = Image.open(io.BytesIO(png))
-    image.thumbnail(_LARGEST)
-    return _data_url(image, "jpeg")
-
-
-def _data_url(image: Image.Image, kind: str) -> str:
-    file = io.BytesIO()
-    image.save(file, kind, quality=90, subsampling=0)
-    return f"data:image/{kind};base64,{b64encode(file.getvalue()).decode()}"
+    template = _TEMPLATES.get_template("page.html")
+    return template.render(page_of(report)).encode()
 
 
 def render_csv(report: ExamReport) -> bytes:
@@ -85,12 +50,17 @@ def render_csv(report: ExamReport) -> bytes:
         "reviewer": review.reviewer if review else None,
         "reviewed_at": moment(review.created_at) if review else None,
     }
-    findings, label_row = review and review.findings, TASKS[result.task].label_row
+    task, findings = TASKS[result.task], review.findings if review and result.assessed else None
+    entries = (
+        task.assessment.cells(review.assessment if review else None) if task.assessment else {}
+    )
 
     def completed(row: Row, stretches: str) -> Row:
-        released = {name: cell for name, cell in row.items() if name not in summary.later_columns}
-        label = label_row(findings, row) if findings else None
-        return released | marks | row | account | {"reviewer_label": label, "stretches": stretches}
+        earlier = {name: cell for name, cell in row.items() if name not in summary.last_columns}
+        first = {name: cell for name, cell in earlier.items() if name not in summary.later_columns}
+        label = task.label_row(findings, row) if findings else None
+        of_row: Row = {"reviewer_label": label, "stretches": stretches}
+        return first | marks | earlier | account | of_row | row | entries
 
     unassessed: Row = {"assessed": False, "reason": result.reason}
     rows = summary.rows if result.assessed else [unassessed]

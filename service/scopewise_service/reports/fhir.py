@@ -8,6 +8,7 @@ from scopewise_schemas.reviews import ReviewSummary, Verdict
 from scopewise_service.reports import ExamReport
 from scopewise_service.tasks.base import (
     ANALYSES,
+    ASSESSMENT,
     CONCLUSION,
     CORRECTION,
     LATERALITY,
@@ -44,6 +45,8 @@ def render_fhir(report: ExamReport) -> bytes:
     }
     if report.review:
         observations["Review"] = _review(report, report.review)
+    if any(review.assessment for review in report.reviews):
+        observations["Assessment"] = _assessment(report)
     links = [report.id_of(part, report.version) for part in observations]
     resources = {"report": _diagnostic_report(report, links), **observations}
     entries = [_versioned_entry(report, part, resource) for part, resource in resources.items()]
@@ -83,6 +86,7 @@ def _diagnostic_report(report: ExamReport, observations: list[UUID]) -> Json:
     result = report.result
     lines = [
         *report.review_lines,
+        *filter(None, [report.assessment_line]),
         report.summary.conclusion,
         *(f"Not assessed: {gap}" for gap in report.summary.gaps),
         *(f"Warning: {warning.message}" for warning in report.summary.warnings),
@@ -130,6 +134,25 @@ def _review(report: ExamReport, review: ReviewSummary) -> Json:
     ]:
         resource["component"] = components
     return resource | {"status": "final", "note": [{"text": review.statement}]}
+
+
+def _assessment(report: ExamReport) -> Json:
+    """Build the clinician's own entries, which stand whatever the verdict on the model is."""
+    assert report.review
+    resource = _event("Observation", report, ASSESSMENT)
+    del resource["meta"]  # A person says this, and no machine.
+    if not report.assessment:
+        # A receiver would keep the entries of an earlier review, unless they are withdrawn.
+        return resource | {"status": "entered-in-error"}
+    return resource | {
+        "status": "final",
+        "performer": [{"display": report.review.reviewer or "An unnamed reviewer"}],
+        "component": [
+            {"code": _coded(entry.concept), **_value(entry.concept, entry.value)}
+            for entry in report.assessment
+        ],
+        "note": [{"text": report.assessment_line}],
+    }
 
 
 def _device(report: ExamReport) -> Json:

@@ -17,7 +17,7 @@ from scopewise_media.decoding.images import image_format
 from scopewise_media.withholding import is_withheld_in, withheld_of
 from scopewise_schemas.base import Task
 from scopewise_schemas.errors import InputError
-from scopewise_schemas.reviews import DatasetSummary, Findings
+from scopewise_schemas.reviews import ColposcopyAssessment, DatasetSummary, Findings
 from scopewise_service.errors import NotFoundError
 from scopewise_service.exams.records import ExamRecord, ReviewRecord, UploadFacts
 from scopewise_service.exams.store import ExamStore
@@ -25,7 +25,7 @@ from scopewise_service.ids import Ref
 from scopewise_service.reports.video import open_video
 from scopewise_service.storage.scratch import Scratch
 from scopewise_service.tasks import TASKS
-from scopewise_service.tasks.base import LabelSheet
+from scopewise_service.tasks.base import LabelSheet, Row
 
 _CHUNK_BYTES = 2**20
 _BLANKED_FPS = 5
@@ -40,6 +40,7 @@ class ReviewedExam(NamedTuple):
     is_stills: bool
     patient: str
     """It is named after the patient's first exam, so that the typed code stays on the server."""
+    assessment: ColposcopyAssessment | None = None
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,8 @@ def select(store: ExamStore, owner: str, task: Task, *, phantoms: bool) -> Datas
             assert review.findings
             assert facts
             patient = f"patient-{patients.get(codes.get(one.fingerprint, ''), ref.id)}"
-            exams.append(ReviewedExam(ref, record, review.findings, facts.is_stills, patient))
+            findings, assessment = review.findings, review.assessment
+            exams.append(ReviewedExam(ref, record, findings, facts.is_stills, patient, assessment))
         # A rejection is of one answer, so it leaves the labels of another exam as they are.
         if review.findings:
             seen.add(one.fingerprint)
@@ -115,6 +117,10 @@ def _why_left_out(
     facts: UploadFacts | None,
     phantoms: bool,
 ) -> str | None:
+    # Only an assessment lets such an exam be reviewed, so no other result needs to be read.
+    outcome = store.outcome(ref, record) if review.assessment else None
+    if outcome and not store.is_assessed(ref, outcome):
+        return "not assessed by the model"
     if review.findings is None:
         return "rejected"
     if review.by_phantom_model and not phantoms:
@@ -162,7 +168,7 @@ def zipped(
             before_each(exam.ref)
             # An exam that is erased meanwhile gets no rows.
             with suppress(NotFoundError, FileNotFoundError):
-                rows: list[dict[str, str]] = []
+                rows: list[Row] = []
                 for _ in _add_exam(exam, store, scratch, archive, rows):
                     give_way()
                     yield buffer.take()
@@ -176,12 +182,14 @@ def _add_exam(
     store: ExamStore,
     scratch: Scratch,
     archive: ZipFile,
-    rows: list[dict[str, str]],
+    rows: list[Row],
 ) -> Iterator[None]:
     """Add one exam without its withheld frames, and pause after each chunk or frame."""
     result = store.parsed_result(exam.ref, exam.record)
     is_withheld = is_withheld_in(result)
-    common = {"patient": exam.patient, "exam": f"exam-{exam.ref.id}"}
+    common: Row = {"patient": exam.patient, "exam": f"exam-{exam.ref.id}"}
+    if terms := TASKS[exam.record.task].assessment:
+        common |= terms.cells(exam.assessment)
     names: dict[int, str] = {}
     label_rows = _sheet_of(exam.record.task).rows
     with store.upload(exam.ref, exam.record) as folder, scratch.folder() as drafts:

@@ -269,10 +269,11 @@ async def read_report(
         str | None, Query(pattern=_FHIR_ID, description="For `fhir`: the id of its Patient.")
     ] = None,
 ) -> Response:
-    """Return the answer and its latest review as a page, CSV, FHIR R4, a DICOM SR or a video."""
+    """Return the answer and its latest review as a page, PDF, CSV, FHIR, a DICOM SR or a video."""
     if patient and form is not ReportFormat.FHIR:
         raise InputError("Only the format `fhir` takes a `patient`.")
     ref, is_page = Ref(exam_id, owner), form is ReportFormat.HTML
+    has_pictures = is_page or form is ReportFormat.PDF
     record, result = await run_in_threadpool(_answered, ref, service.store)
     name = f"{record.task}-{ref.id}{form.suffix}"
     headers = {
@@ -286,7 +287,7 @@ async def read_report(
         return video
     pictures = {
         url: await run_in_threadpool(service.store.picture, ref, PurePosixPath(url).name)
-        for url in (await service.reports.pictures_shown(result) if is_page else ())
+        for url in (await service.reports.pictures_shown(result) if has_pictures else ())
     }
     content = await service.reports.render(
         form,

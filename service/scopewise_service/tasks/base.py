@@ -18,6 +18,7 @@ from scopewise_schemas.results import (
     NO_FRAMES,
     Episode,
     Image,
+    Lesion,
     Notice,
     Result,
     Segment,
@@ -55,7 +56,13 @@ LAST_FILE = Concept("last-file", "Number of the last still, from 1")
 VERDICT = Concept("review-verdict", "Reviewer's verdict")
 REVIEWER = Concept("reviewer", "Reviewer")
 CORRECTION = Concept("correction", "Reviewer's correction")
-ASSESSMENT = Concept("clinician-assessment", "Clinician's own assessment, not the model's")
+ASSESSMENT = Concept("assessment", "Clinician's own assessment, not the model's")
+BOX = (
+    Concept("box-left", "Left of the box, as a share of the picture's width"),
+    Concept("box-top", "Top of the box, as a share of the picture's height"),
+    Concept("box-right", "Right of the box, as a share of the picture's width"),
+    Concept("box-bottom", "Bottom of the box, as a share of the picture's height"),
+)
 REDRAWN = "Synthetic: the model's drawing of it as benign."
 
 Row = dict[str, str | float | bool | None]
@@ -87,12 +94,16 @@ class ResultSummary:
     """It is for people, and short enough for a page. The first row is its head."""
     footnote: str = ""
     figures: Sequence[CaptionedImage] = ()
+    appendix: Sequence[CaptionedImage] = ()
+    """These are the pictures that were judged one by one. They are shown small, after the rest."""
     findings: Sequence[CodedFinding] = ()
     """These are for other systems, and complete."""
     rows: Iterable[Row] = ()
     """There is one for each hour, frame, second or side. They are made as they are read, once."""
     later_columns: Sequence[str] = ()
     """These keys of a row come after the columns of the first release, which keep their places."""
+    last_columns: Sequence[str] = ()
+    """These come after the review's columns too, which the second release has put at the end."""
     gaps: Sequence[str] = ()
     """These say what was not assessed, with a line for each reason."""
     warnings: Sequence[Notice] = ()
@@ -247,8 +258,18 @@ def share(probability: float) -> str:
     return {"0.00": "<0.01", "1.00": ">0.99"}.get(text, text)
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def percent(fraction: float) -> str:
+    """Format a share so that rounding makes neither nothing nor the whole of it."""
+    text = f"{fraction:.0%}"
+    return {"0%": "under 1%", "100%": "over 99%"}.get(text, text) if 0 < fraction < 1 else text
+
+
+def coded_box(lesion: Lesion) -> dict[Concept, float | str]:
+    return dict(zip(BOX, lesion.box, strict=True))
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or f'{noun}s'}"
 
 
 def listed(words: Iterable[str]) -> str:

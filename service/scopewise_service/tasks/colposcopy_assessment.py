@@ -69,7 +69,22 @@ _SWEDE = [
         "Distinctly yellow",
     ),
 ]
-_TOTAL = Concept("swede-total", "Swede score")
+_TOTAL = AssessmentField(name="total", label="Swede score", choices=[])
+_CODES = {
+    "adequacy": "adequacy",
+    "inadequate_reason": "inadequacy",
+    "junction_visibility": "scj-visibility",
+    "transformation_zone": "tz-type",
+    "impression": "impression",
+    "total": "swede-total",
+    "aceto_uptake": "swede-aceto",
+    "margins": "swede-margins",
+    "vessels": "swede-vessels",
+    "lesion_size": "swede-size",
+    "iodine_staining": "swede-iodine",
+}
+"""A DICOM code has at most 16 characters."""
+_CONCEPTS = {one.name: Concept(_CODES[one.name], one.label) for one in (*_GENERAL, _TOTAL, *_SWEDE)}
 
 
 def _entries(assessment: ColposcopyAssessment) -> list[CodedEntry]:
@@ -77,13 +92,14 @@ def _entries(assessment: ColposcopyAssessment) -> list[CodedEntry]:
     for field in _GENERAL:
         if value := getattr(assessment, field.name):
             text = _label(field, value) if field.choices else printable(value)
-            entries.append(CodedEntry(_concept(field), value if field.choices else text, text))
+            coded = value if isinstance(value, int) else text
+            entries.append(CodedEntry(_CONCEPTS[field.name], coded, text))
     if swede := assessment.swede:
-        entries.append(CodedEntry(_TOTAL, swede.total, f"{swede.total} of 10"))
+        entries.append(CodedEntry(_CONCEPTS[_TOTAL.name], swede.total, f"{swede.total} of 10"))
         for field in _SWEDE:
             points = getattr(swede, field.name)
             text = f"{points}: {_label(field, points)}"
-            entries.append(CodedEntry(_concept(field, "swede-"), points, text))
+            entries.append(CodedEntry(_CONCEPTS[field.name], points, text))
     return [entry for entry in entries if entry.text]
 
 
@@ -91,14 +107,13 @@ def _label(field: AssessmentField, value: int | str) -> str:
     return next(choice.label for choice in field.choices if choice.value == value)
 
 
-def _concept(field: AssessmentField, prefix: str = "") -> Concept:
-    return Concept(prefix + field.name.replace("_", "-"), field.label)
-
-
 def _cells(assessment: ColposcopyAssessment | None) -> Row:
-    made = {one.concept: one.value for one in _entries(assessment)} if assessment else {}
-    concepts = [*map(_concept, _GENERAL), _TOTAL, *(_concept(item, "swede-") for item in _SWEDE)]
-    return {f"clinician_{one.code.replace('-', '_')}": made.get(one) for one in concepts}
+    general = dict(assessment or {})
+    swede = dict(general.get("swede") or {})
+    return {
+        **{f"clinician_{one.name}": general.get(one.name) for one in _GENERAL},
+        **{f"clinician_swede_{one.name}": swede.get(one.name) for one in (_TOTAL, *_SWEDE)},
+    }
 
 
 TERMS = AssessmentTerms(

@@ -54,6 +54,51 @@ def colposcopy():
     )
 
 
+def _with_outlines(result, **fields):
+    model = result.model.model_copy(update={"outlines": True})
+    return type(result)(**dict(result) | {"model": model} | fields)
+
+
+def _lesion(score, **fields):
+    outline = [(0.2, 0.3), (0.6, 0.3), (0.4, 0.7)]
+    return {"score": score, "box": (0.2, 0.3, 0.6, 0.7), "outline": outline, "track": 1, **fields}
+
+
+def _hours(suspected):
+    return [{"hour": n, "probability": 0.9 if n in suspected else 0.1} for n in range(1, 13)]
+
+
+def outlined_colposcopy(suspected=(4, 5, 6, 7), quadrants=("3-6", "6-9"), share=0.124, stills=3):
+    """The last file is the keyframe, and the first of several shows nothing."""
+    files = list(reversed(range(stills)))
+    agrees = [bool(file) or stills == 1 for file in files]
+    lesions = [_lesion(0.9)] if suspected else []
+    return _with_outlines(
+        colposcopy(),
+        warnings=colposcopy().warnings[:2],
+        input={"duration_s": 0, "frames_read": stills, "partial": False},
+        not_assessed=[],
+        hours=_hours(suspected),
+        biopsy_hours=list(suspected[1:2]),
+        lesions=lesions,
+        extent={"quadrants": quadrants, "share": share, "circles_os": len(suspected) == 12},
+        stills=[
+            {
+                "time_s": file,
+                "stage": "acetic",
+                "hours": _hours(suspected if agreed else ()),
+                "lesions": lesions if agreed else [],
+                "agrees": agreed,
+            }
+            for file, agreed in zip(files, agrees, strict=True)
+        ],
+        images=[
+            *_images("clock", time_s=files[0]),
+            *({"kind": "outlined", "url": f"outlined-{n}.png", "time_s": n} for n in files),
+        ],
+    )
+
+
 def colonoscopy(episodes=10):
     """Every 10 s, it has an episode from 2 to 4, and a frame that is turned away at 7."""
     starts, reasons = range(0, 10 * episodes, 10), ("black", "out_of_body", "blurred")
@@ -112,17 +157,57 @@ def mammography():
     )
 
 
+def outlined_mammography():
+    """The right breast has two masses, and its redraw is withheld."""
+    masses = [
+        _lesion(0.95, peak=(0.4, 0.45), malignancy=0.8),
+        _lesion(0.6, peak=(0.25, 0.7), malignancy=0.1),
+    ]
+    kinds = {"left": ("observed", "benign_counterfactual"), "right": ("observed", "outlined")}
+    return _with_outlines(
+        mammography(),
+        sides=[
+            {"side": "left", "probability": 0.02},
+            {"side": "right", "probability": 0.76, "lesions": masses},
+        ],
+        images=[
+            {"kind": kind, "url": f"{kind}-{side}.png", "side": side}
+            for side in kinds
+            for kind in kinds[side]
+        ],
+        warnings=[{"code": results.COUNTERFACTUAL_WITHHELD, "message": "The redraw failed."}],
+    )
+
+
 def unassessed():
     common = _common("colonoscopy", 0) | {"assessed": False, "reason": "Nothing shows tissue."}
     return results.ColonoscopyResult(**common)
 
 
-RESULTS = (colposcopy, colonoscopy, surgery, mammography, unassessed)
+RESULTS = (
+    *(colposcopy, colonoscopy, surgery, mammography, unassessed),
+    *(outlined_colposcopy, outlined_mammography),
+)
+ASSESSMENT = {
+    "adequacy": "inadequate",
+    "inadequate_reason": "=<b>Bleeding</b> #read(1)",
+    "junction_visibility": "partial",
+    "transformation_zone": 3,
+    "impression": "major",
+    "swede": {
+        "aceto_uptake": 2,
+        "margins": 1,
+        "vessels": 0,
+        "lesion_size": 2,
+        "iodine_staining": 2,
+    },
+}
 
 
-def review(verdict, findings=None, reviewer="Dr. Ødegård"):
+def review(verdict, findings=None, reviewer="Dr. Ødegård", **fields):
     created_at = datetime(2026, 1, 3, 9, 30, tzinfo=UTC)
-    return Review(verdict=verdict, findings=findings, reviewer=reviewer, created_at=created_at)
+    fields |= {"verdict": verdict, "findings": findings, "reviewer": reviewer}
+    return Review(**fields, created_at=created_at)
 
 
 def report(result, exam_id="0" * 32, **fields):

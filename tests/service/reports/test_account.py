@@ -56,7 +56,7 @@ def test_a_live_operation_with_an_outage_that_is_rejected_says_both_everywhere(a
     assert stretches == ["", "", "no_frames 3-62", "", "", ""]
 
 
-@pytest.mark.parametrize("form", ["html", "fhir", "dicom"])
+@pytest.mark.parametrize("form", ["html", "pdf", "fhir", "dicom"])
 def test_a_correction_stands_beside_the_unchanged_answer(form):
     reviews = [made.review("corrected", HOURS), made.review("rejected")]
 

@@ -21,8 +21,9 @@ from scopewise_service.reports import render
 from scopewise_service.reports.dicom import render_dicom
 from scopewise_service.reports.documents import render_csv, render_html
 from scopewise_service.reports.fhir import render_fhir
-from scopewise_service.tasks import TASKS, base
+from scopewise_service.tasks import TASKS, base, colposcopy_assessment
 from tests.service.reports import made
+from tests.service.reports.reading import text_of
 
 _SERIES = {"StudyInstanceUID": "1.2.3", "SeriesInstanceUID": "1.2.4"}
 STUDY = Study(
@@ -51,7 +52,7 @@ def test_every_report_is_marked_names_its_model_and_never_changes(make, form):
     content = render(made.report(make()), form)
 
     for words in ("preliminary", "machine-made", make().model.name):
-        assert words.encode() in content.lower()
+        assert words in text_of(form, content).lower()
     assert render(made.report(make()), form) == content
 
 
@@ -171,8 +172,9 @@ def test_two_exams_share_no_uid():
 
 
 def test_every_code_is_the_standards_or_documented():
-    modules = [base, *(import_module(f"scopewise_service.tasks.{task}") for task in TASKS)]
-    values = [value for module in modules for value in vars(module).values()]
+    tasks = (import_module(f"scopewise_service.tasks.{task}") for task in TASKS)
+    modules = [base, colposcopy_assessment, *tasks]
+    values = [*base.BOX, *(value for module in modules for value in vars(module).values())]
     values += [item for value in values if isinstance(value, dict) for item in value.values()]
     concepts = {value for value in values if isinstance(value, base.Concept)}
     manual = (Path(__file__).parents[3] / "docs" / "api.md").read_text(encoding="utf-8")

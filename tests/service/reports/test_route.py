@@ -4,12 +4,14 @@ import warnings
 
 import pytest
 from pydicom import dcmread
+from pypdfium2 import PdfDocument, raw
 
 from scopewise_media.phantoms import phantom
 from scopewise_schemas.base import Task
 from scopewise_service.exams.records import read_study
 from tests.media.recordings import dicom, save
 from tests.service.harness import ENDLESS, OPERATION, SEED, frame
+from tests.service.reports.reading import text_of
 
 CERVIX = phantom(Task.COLPOSCOPY, SEED)
 STUDY = {
@@ -92,6 +94,17 @@ def test_the_page_is_the_default_and_holds_its_pictures(api, exam):
     assert report(api, exam).text.count('src="data:image/jpeg') >= 2
 
 
+def test_the_pdf_holds_the_pages_pictures_and_does_not_name_the_patient(api, exam):
+    response = report(api, exam, format="pdf")
+
+    pages = PdfDocument(response.content)
+    pictures = [one for page in pages for one in page.get_objects([raw.FPDF_PAGEOBJ_IMAGE])]
+    assert response.headers["content-type"] == "application/pdf"
+    assert response.headers["content-disposition"].endswith(f'{exam["id"]}.pdf"')
+    assert len(pictures) == report(api, exam).text.count('src="data:image/')
+    assert STUDY["PatientID"] not in text_of("pdf", response.content)
+
+
 def test_an_ended_stream_has_a_report(api):
     with api.stream(fps=1) as live:
         live.ask(frame(0))
@@ -105,7 +118,7 @@ def test_refusals_name_their_cause(api, exam, videos):
     refusals = {
         (409, "has not ended"): report(api, running),
         (404, "no exam"): report(api, {"id": "0" * 32}),
-        (422, "'fhir'"): report(api, exam, format="pdf"),
+        (422, "'fhir'"): report(api, exam, format="docx"),
         (422, "`fhir`"): report(api, exam, format="csv", patient="1"),
         (422, "patient"): report(api, exam, format="fhir", patient="a/b"),
     }

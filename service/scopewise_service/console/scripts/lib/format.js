@@ -31,9 +31,11 @@ export function chance(probability) {
   return { "0.00": "<0.01", "1.00": ">0.99" }[text] ?? text;
 }
 
-/** Never 0% by rounding alone, which would read as nothing at all. */
-export const percent = (share) =>
-  share > 0 && share < 0.005 ? "<1%" : `${roundToEven(100 * share)}%`;
+/** Never nothing or the whole by rounding alone. */
+export function percent(share) {
+  const text = `${roundToEven(100 * share)}%`;
+  return (share > 0 && share < 1 && { "0%": "under 1%", "100%": "over 99%" }[text]) || text;
+}
 
 export const interval = ([low, high]) => `${low.toFixed(2)}–${high.toFixed(2)}`;
 

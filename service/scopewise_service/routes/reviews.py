@@ -67,7 +67,7 @@ def list_reviews(
 
 
 @router.get("/v1/assessment-forms/{task}", responses=documented({404: "The task has none."}))
-async def read_assessment_form(task: Task) -> AssessmentForm:
+async def read_form(task: Task) -> AssessmentForm:
     """Return the fields and choices of a review's `assessment`, in the reports' words."""
     if terms := TASKS[task].assessment:
         return terms.form

@@ -1,11 +1,12 @@
 // Lays out the PDF report. `pages.py` defines its input.
 #let report = json(bytes(sys.inputs.page))
 #let (ink, grey, rule, amber) = ("1c2026", "515861", "787e86", "e69f00").map(rgb)
-#let small = text.with(size: 8pt, fill: grey)
+#let small = text.with(size: 9pt, fill: grey)
 
 #set document(title: report.title + " " + report.exam_id, description: report.standing)
-#set text(font: "Noto Sans", size: 9pt, fill: ink, lang: "en")
-#set par(leading: 0.55em, spacing: 0.7em)
+// The font stays Typst's default, Libertinus Serif, which is built in. `pdf.py` measures in it too.
+#set text(size: 10pt, fill: ink, lang: "en")
+#set par(leading: 0.5em, spacing: 0.7em)
 #set block(spacing: 3mm)
 #set page(
   paper: "a4",
@@ -15,9 +16,10 @@
     #h(1fr) Page #counter(page).display("1 of 1", both: true)
   ],
 )
-#show heading: set text(size: 9pt)
+#show heading: set text(size: 10pt)
 #show heading: set block(above: 3mm, below: 2mm)
-#show heading.where(level: 1): set text(size: 17pt)
+#show heading.where(level: 1): set text(size: 20pt)
+#show heading.where(level: 1): set block(below: 3mm)
 // A very long word would run off the page, so it gets places at which it may break.
 #show regex("[^\\s]{36,}"): word => word.text.clusters().chunks(12).map(array.join).join(box())
 
@@ -68,8 +70,8 @@
 
 #if report.review != () {
   block(width: 100%, stroke: 1.2pt + ink, inset: 2.5mm, {
-    par(text(size: 12pt, weight: "bold", report.review.first()))
-    for words in report.review.slice(1) { par(text(size: 10pt, words)) }
+    par(text(size: 13pt, weight: "bold", report.review.first()))
+    for words in report.review.slice(1) { par(text(size: 11pt, words)) }
     if report.assessment != () {
       heading(level: 2, report.assessment_title)
       entries(report.assessment)
@@ -78,7 +80,7 @@
   })
 }
 
-#block(width: 100%, stroke: (y: 1pt + ink), inset: (y: 3mm), text(size: 12pt, weight: "bold", report.conclusion))
+#block(width: 100%, stroke: (y: 1pt + ink), inset: (y: 3mm), text(size: 13pt, weight: "bold", report.conclusion))
 #notes("Warnings", report.warnings, amber)
 #notes("Not assessed", report.gaps, rule)
 #if report.timeline != none { align(center, picture(report.timeline, 90mm)) }
@@ -104,7 +106,7 @@
 
 // The signature comes last, and never stands on a page without the caveats.
 #block(breakable: false, width: 100%, stroke: (top: 0.5pt + rule), inset: (top: 2.5mm), above: 5mm, {
-  set text(size: 8pt)
+  set text(size: 9pt)
   entries(report.model)
   par(strong(report.disclaimer))
   v(12mm)

@@ -164,9 +164,13 @@ def _public_dataset_with(task: Task, file: Path) -> str | None:
 
 def _kind_of_table(task: Task, table: Path) -> str:
     is_named_so = table.name in INDEX_PLACES
-    if stills := TASKS[task].stills:
+    sheet, has_index = TASKS[task].sheet.schema, TASKS[task].index is not None
+    is_sheet = not has_index and set(sheet.required) <= sheet.columns_in(table)
+    if (stills := TASKS[task].stills) and not is_sheet:
         columns = stills.schema.columns_in(table)
-        if set(stills.schema.required) <= columns and columns & {"mask", "boxes"}:
+        # Where a sheet needs its patient column, the group column is enough to tell them apart.
+        is_distinct = "patient" in sheet.required or columns & {"mask", "boxes"}
+        if set(stills.schema.required) <= columns and is_distinct:
             return INDEX if "sequence" in columns else STILLS
     if (index := TASKS[task].index) is None:
         return INDEX if is_named_so else SHEET

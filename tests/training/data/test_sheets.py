@@ -146,12 +146,12 @@ def test_mammograms_are_paired_by_view(sheet):
         "image,patient,laterality,view,pathology,BI-RADS\n"
         "p,A,R,CC,,4a\nq,a,left,cc,benign,4b\nx/s.png,a,L,MLO,malignant,",
     ).sound()
-    [case] = dataset.cases
+    case, single = dataset.cases
     assert [(s.time_s, s.side, s.lesion) for s in case.annotations] == [
         (0, "left", False),
         (1, "right", True),
     ]
-    assert "Left out: pictures without one of the other breast to pair with (1)." in dataset.notes
+    assert [(s.time_s, s.side, s.lesion) for s in single.annotations] == [(0, "left", True)]
 
 
 @pytest.mark.parametrize(("sides", "rows"), [("LR", []), ("RL", [2, 3])])

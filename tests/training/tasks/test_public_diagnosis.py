@@ -111,26 +111,61 @@ def test_inbreast(tmp_path):
 
     assert [(case.patient, lesions(case)) for case in dataset.cases] == [
         ("6c613a14", [False, True]),
+        ("6c613a14", [False]),
         ("6c613a14", [True, False]),
     ]
     assert [annotation.load()[0, 0, 0] for annotation in dataset.cases[0].annotations] == [101, 100]
-    assert "Left out: pictures without one of the other breast to pair with (1)." in dataset.notes
 
 
-def test_mini_mias(tmp_path):
-    text(
-        tmp_path / "Info.txt",
-        'The films, in "pairs\n\nREFNUM BG CLASS SEVERITY X Y RADIUS \n'
-        "mdb001 G CIRC B 20 20 3\nmdb001 G SPIC M 5 2 1\nmdb002 G NORM \n"
-        "mdb003 D CIRC B 9 9 2\nmdb004 D CALC M *NOTE 3*\nmdb005 F NORM\n\nNOTES\n1) Some prose.",
+def read_mini_mias(folder, films):
+    info = (
+        f'The films, in "pairs\n\nREFNUM BG CLASS SEVERITY X Y RADIUS \n{films}\n\nNOTES\n1) Prose.'
     )
-    for number in range(1, 6):
-        still(tmp_path / f"all-mias/mdb00{number}.pgm")
+    text(folder / "Info.txt", info)
+    for line in films.splitlines():
+        still(folder / f"all-mias/{line[:6]}.pgm")
+    return read("mammography", folder).sound().cases
 
-    first, second = read("mammography", tmp_path).sound().cases
 
-    assert [annotation.side for annotation in first.annotations] == ["left", "right"]
-    assert (lesions(first), lesions(second)) == ([False, True], [True, False])
-    disc = np.argwhere(first.annotations[1].load_mask()).tolist()
-    assert disc == [[20, 5], [21, 4], [21, 5], [21, 6], [22, 5]]
-    assert second.annotations[0].load_mask is None
+def test_mini_mias_has_the_right_breast_at_odd_numbers_as_its_notes_say(tmp_path):
+    films = "mdb001 G SPIC M 5 2 1\nmdb002 G NORM \nmdb003 D NORM\nmdb006 D CALC M"
+
+    cases = read_mini_mias(tmp_path, films)
+
+    assert [
+        (case.patient, file.stem, breast.side, breast.lesion)
+        for case in cases
+        for file, breast in zip(case.files, case.annotations, strict=True)
+    ] == [
+        ("pair001", "mdb002", "left", False),
+        ("pair001", "mdb001", "right", True),
+        ("pair002", "mdb003", "right", False),
+        ("pair003", "mdb006", "left", True),
+    ]
+
+
+DISC = [[20, 5], [21, 4], [21, 5], [21, 6], [22, 5]]
+
+
+@pytest.mark.parametrize(
+    ("findings", "malignant", "marked"),
+    [
+        (["NORM"], False, []),
+        (["CIRC B 5 2 1"], False, DISC),
+        (["ARCH B 5 2 1", "ASYM B 9 23 0", "CALC B 20 20 3"], False, [[0, 9], *DISC]),
+        (["CIRC B 20 20 3", "SPIC M 5 2 1"], True, DISC),
+        (["CIRC B"], False, None),
+        (["CIRC B 5 2 1", "MISC B"], False, None),
+        (["CALC B 5 2 1"], False, None),
+        (["CALC M 5 2 1"], True, None),
+        (["CALC M *NOTE 3*", "CIRC B 5 2 1"], True, None),
+    ],
+)
+def test_mini_mias_masks_mark_masses(tmp_path, findings, malignant, marked):
+    [case] = read_mini_mias(tmp_path, "\n".join(f"mdb001 G {one}" for one in findings))
+
+    [breast] = case.annotations
+
+    assert breast.lesion is malignant
+    assert (breast.load_mask and np.argwhere(breast.load_mask()).tolist()) == marked
+    assert marked is None or breast.load_mask().shape == (24, 32)

@@ -12,6 +12,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
+
 from scopewise_media.fov import FovCropper
 from scopewise_media.frame import Box, Frame, Mask, Picture, is_features
 from scopewise_media.recording import open_recording
@@ -56,6 +58,10 @@ class Annotation:
     """These are the boxes that a table gives, which no hashed file holds."""
     out_of_body: bool | None = None
     """It says whether the scope is outside the patient, where that was labelled."""
+    birads: int | None = None
+    """This is the radiologist's category, where it is given beside the pathology."""
+    cervix: tuple[float, ...] | None = None
+    """The cervix is the ellipse within this left, top, right and bottom, as shares."""
 
 
 @dataclass(frozen=True)
@@ -78,6 +84,20 @@ class CaseSample:
         if mask.shape != self.uncropped.shape[:2]:
             raise InputError("A mask or outline differs in size from its picture.")
         return self.frame.box.crop(mask)
+
+    def cervix(self) -> Mask | None:
+        if self.annotation.cervix is None:
+            return None
+        (height, width), (left, top, right, bottom) = (
+            self.uncropped.shape[:2],
+            self.annotation.cervix,
+        )
+        x, y = (np.arange(width) + 0.5) / width, (np.arange(height)[:, None] + 0.5) / height
+        across, down = (
+            (2 * x - left - right) / (right - left),
+            (2 * y - top - bottom) / (bottom - top),
+        )
+        return self.frame.box.crop(np.hypot(across, down) <= 1)
 
     def os(self) -> tuple[float, float] | None:
         if self.annotation.os is None:
@@ -160,6 +180,7 @@ class Case:
         labels = [
             (s.time_s, s.phase, s.lesion, s.stage, s.os, s.side, s.load_mask is None, *s.boxes)
             + ("out of body",) * bool(s.out_of_body)
+            + (s.birads,) * bool(s.birads)
             for s in self.annotations
         ]
         whole = (self.lesion, self.hours and sorted(self.hours), sorted(self.stage_times_s.items()))

@@ -1,6 +1,6 @@
-"""Reads left-right pairs of mammograms from a sheet, INbreast or mini-MIAS, or draws phantoms.
+"""Reads mammograms from a sheet, an index of stills, INbreast or mini-MIAS, or draws phantoms.
 
-A sheet has a row for each picture, so it is its own index.
+A case is one view of both breasts, or of the only one that there is.
 """
 
 import re
@@ -27,10 +27,11 @@ from scopewise_training.data.readers.recordings import (
     loader,
     shown_size,
 )
-from scopewise_training.data.sheets import EXAM, Sheet, sheet_schema
+from scopewise_training.data.sheets import EXAM, Sheet, index_still, sheet_schema
 from scopewise_training.data.tables import (
     Row,
     TableSchema,
+    agreed,
     first_only,
     grouped,
     read_records,
@@ -38,12 +39,16 @@ from scopewise_training.data.tables import (
 )
 
 
+def parse_birads(text: str, lowest: int = 0) -> int:
+    """Parse a BI-RADS category. 0 says that the assessment is incomplete."""
+    pattern = rf"(?:birads)?([{lowest}-6])(?:[abc]|\.0)?"
+    if not (grade := re.fullmatch(pattern, cells.key(cells.label(text)))):
+        raise cells.CellError(f"must be a BI-RADS category from {lowest} to 6")
+    return int(grade[1])
+
+
 def birads_above_3(text: str) -> bool:
-    if not (
-        grade := re.fullmatch(r"(?:birads)?([1-6])(?:[abc]|\.0)?", cells.key(cells.label(text)))
-    ):
-        raise cells.CellError("must be a BI-RADS category from 1 to 6")
-    return int(grade[1]) > 3
+    return parse_birads(text, lowest=1) > 3
 
 
 parse_malignant = cells.one_of(
@@ -67,22 +72,24 @@ class Mammogram:
     malignant: bool
     load_mask: Callable[[], Mask] | None = None
     part: Part | None = None
+    centre: str | None = None
+    birads: int | None = None
 
 
 def paired(mammograms: Iterable[Mammogram], log: ProblemLog) -> list[Case]:
-    """Join mammograms into left-right pairs. Of a repeated picture, the first is used."""
+    """Join mammograms into left-right pairs, where both are there."""
     views: dict[tuple[str, ...], dict[Side, Mammogram]] = defaultdict(dict)
     count = 0
     for mammogram in mammograms:
         views[mammogram.patient, *mammogram.view].setdefault(mammogram.side, mammogram)
         count += 1
-    cases = [
-        _pair_case(sides[Side.LEFT], sides[Side.RIGHT])
+    log.left_out(
+        "further pictures of one breast in one view", count - sum(map(len, views.values()))
+    )
+    return [
+        _pair_case(*(sides[side] for side in Side if side in sides))
         for _, sides in sorted(views.items())
-        if len(sides) == len(Side)
     ]
-    log.left_out("pictures without one of the other breast to pair with", count - 2 * len(cases))
-    return cases
 
 
 def _pair_case(*pair: Mammogram) -> Case:
@@ -93,6 +100,7 @@ def _pair_case(*pair: Mammogram) -> Case:
             lesion=breast.malignant,
             load_mask=breast.load_mask,
             side=breast.side,
+            birads=breast.birads,
         )
         for position, breast in enumerate(pair)
     ]
@@ -104,6 +112,7 @@ def _pair_case(*pair: Mammogram) -> Case:
         files=tuple(file for breast in pair for file in breast.files),
         part=pair[0].part,
         crop=crop_mammogram,
+        centre=pair[0].centre,
     )
 
 
@@ -146,12 +155,7 @@ def _mammogram(sheet: Sheet, row: Row, path: Path | None) -> Mammogram | None:
         return None
     with sheet.log.attempt(row.place("recording")):
         check_still(path)
-        [stated] = [None] if arrays.is_feature_file(path) else open_recording([path]).stated_sides
-        if side and stated and side != stated:
-            row.fault("side", "is the opposite of the Image Laterality that its DICOM file states")
-        with sheet.log.attempt(row.place("mask")):
-            if mask:
-                check_mask(mask, path, malignant, sheet.log)
+        _check_files(row, path, mask, side, malignant)
         if side and malignant is not None:
             return Mammogram(
                 row.place("recording"),
@@ -164,6 +168,58 @@ def _mammogram(sheet: Sheet, row: Row, path: Path | None) -> Mammogram | None:
                 part,
             )
     return None
+
+
+def _check_files(
+    row: Row, picture: Path, mask: Path | None, side: Side | None, malignant: bool | None
+) -> None:
+    [stated] = [None] if arrays.is_feature_file(picture) else open_recording([picture]).stated_sides
+    if side and stated and side != stated:
+        row.fault("side", "is the opposite of the Image Laterality that its DICOM file states")
+    if mask:
+        with row.log.attempt(row.place("mask")):
+            # A benign breast's mask may be blank. If it isn't, it is learned from like any other.
+            check_mask(mask, picture, malignant or bool(read_mask(mask).any()), row.log)
+
+
+STILLS_SCHEMA = TableSchema.of(
+    "the index of stills",
+    "path label group side",
+    "mask view birads split",
+    centre="center hospital",
+)
+
+
+def read_stills(rows: list[Row], index: Path, fps: float, log: ProblemLog) -> Dataset:
+    """Read a mammogram from each row. Its mask marks every mass, whether benign or malignant."""
+    mammograms = []
+    for patient, films in grouped(rows, "group", cells.identity).items():
+        views = defaultdict(list)
+        for row in films:
+            views[cells.key(row.cells.get("view", ""))].append(row)
+        for view, pair in views.items():
+            part, centre = agreed(pair, "split", cells.part), agreed(pair, "centre", cells.centre)
+            mammograms += [
+                replace(mammogram, part=part, centre=centre)
+                for row in pair
+                if (mammogram := _indexed_mammogram(row, index.parent, patient, view))
+            ]
+    return Dataset(paired(mammograms, log))
+
+
+def _indexed_mammogram(row: Row, folder: Path, patient: str, view: str) -> Mammogram | None:
+    picture, side = index_still(row, "path", folder), row.need("side", parse_side)
+    malignant, birads = row.need("label", parse_malignant), row.get("birads", parse_birads)
+    mask = index_still(row, "mask", folder) if row.has("mask") else None
+    if picture:
+        with row.log.attempt(row.place("path")):
+            _check_files(row, picture, mask, side, malignant)
+    if not picture or not side or malignant is None:
+        return None
+    files, load_mask = ((picture, mask), partial(read_mask, mask)) if mask else ((picture,), None)
+    return Mammogram(
+        row.place("path"), files, patient, (view,), side, malignant, load_mask, birads=birads
+    )
 
 
 def draw_phantoms(seeds: range, fps: float) -> Dataset:
@@ -193,6 +249,7 @@ _INBREAST_SCHEMA = TableSchema.of("INbreast.csv", "File-Name Bi-Rads", "Acquisit
 _DICOM = r"(\d+)_([0-9a-f]+)_MG_([LR])_([A-Z]+)_ANON\.dcm"
 """A file's name gives its number in the table, the patient, the side and the view."""
 _MIAS_COLUMNS = ("film", "tissue", "class", "severity", "x", "y", "radius")
+_Circle = tuple[float, float, float]
 
 
 def read_inbreast(folder: Folder, fps: float, log: ProblemLog) -> Dataset:
@@ -225,7 +282,7 @@ def read_mini_mias(folder: Folder, fps: float, log: ProblemLog) -> Dataset:
     mammograms = []
     for name, rows in films.items():
         cancers = [row for row in rows if _is_malignant(row)]
-        circles = [circle for row in cancers if (circle := _circle(row))]
+        circles = _masses(cancers or rows)
         if name not in pictures:
             continue
         with log.attempt(place := rows[0].place("film")):
@@ -233,8 +290,9 @@ def read_mini_mias(folder: Folder, fps: float, log: ProblemLog) -> Dataset:
             path = only([p for p in pictures[name] if p.suffix == ".pgm"] or pictures[name])
             check_still(path)
             number = int(name.removeprefix("mdb"))
+            # Odd is right in this set's own notes. The original MIAS says left, as in mdb001lm.
             patient, side = f"pair{(number + 1) // 2:03}", Side.RIGHT if number % 2 else Side.LEFT
-            mask = partial(_discs, circles, path) if circles else None
+            mask = None if circles is None else partial(_discs, circles, path)
             mammograms.append(Mammogram(place, (path,), patient, (), side, bool(cancers), mask))
     log.left_out("listed pictures that are not in DATA", len(films.keys() - pictures.keys()))
     log.left_out("pictures that are not listed", len(pictures.keys() - films.keys()))
@@ -249,23 +307,34 @@ def _is_malignant(row: Row) -> bool:
     return row.cells["class"].casefold() != "norm" and bool(row.need("severity", parse_malignant))
 
 
-def _circle(row: Row) -> tuple[float, float, float] | None:
-    """Return a lesion's circle.
+def _masses(rows: list[Row]) -> list[_Circle] | None:
+    """Return the circles of all the masses in these rows, or None if no mask can be given.
 
-    Calcifications that are spread widely have none, or a footnote in its place.
+    Distortions and asymmetries count as masses, and calcifications don't.
     """
+    lesions = [row for row in rows if row.cells["class"].casefold() != "norm"]
+    circles = [_circle(row) for row in lesions if row.cells["class"].casefold() != "calc"]
+    if lesions and (not circles or None in circles):
+        return None
+    return [circle for circle in circles if circle]
+
+
+def _circle(row: Row) -> _Circle | None:
+    """Return a lesion's circle. Some have none, or a footnote in its place."""
     if not row.has("x") or row.cells["x"].startswith("*"):
         return None
     x, y, radius = (row.need(column, cells.number) for column in ("x", "y", "radius"))
     return None if x is None or y is None or radius is None else (x, y, radius)
 
 
-def _discs(circles: list[tuple[float, float, float]], picture: Path) -> Mask:
+def _discs(circles: list[_Circle], picture: Path) -> Mask:
     width, height = shown_size(picture)
     # MIAS counts y from the bottom.
     up, right = np.arange(height)[::-1, None], np.arange(width)
-    discs = [np.hypot(right - x, up - y) <= radius for x, y, radius in circles]
-    return np.asarray(np.any(discs, axis=0))
+    mask = np.zeros((height, width), bool)
+    for x, y, radius in circles:
+        mask |= np.hypot(right - x, up - y) <= radius
+    return mask
 
 
 PUBLIC_DATASETS = {

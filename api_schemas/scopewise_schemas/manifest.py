@@ -173,6 +173,8 @@ class ColposcopyConfig(MedVCRConfig):
     head: Literal["sectors", "pooled"]
     context: PositiveInt
     """The temporal Transformer sees at most this many frames or clips."""
+    redraw_from: Share = 0
+    """With `outlines`, the benign picture is withheld unless a lesion's score reaches this."""
 
 
 class ColonoscopyConfig(MedVCRConfig):

@@ -39,7 +39,8 @@ class Options(Schema):
     sides: list[Side] | None = None
     """In mammography, this lists each file's side, in order. DICOM files may state it."""
     threshold: Threshold | None = None
-    """In colonoscopy, a score from this up is an alarm. The default is the model's."""
+    """In colonoscopy, and with `outlines`, a score from this up is a finding. The default is the
+    model's."""
     fps: Annotated[float, Field(ge=0.5, le=30)] | None = None
     """In colonoscopy, this many frames a second are scored. The default is the model's."""
     caecum_s: Seconds | None = None

@@ -15,6 +15,7 @@ from scopewise_schemas.base import Side
 from scopewise_schemas.errors import LimitError
 from scopewise_schemas.manifest import MedVCRConfig
 from scopewise_schemas.options import Options
+from scopewise_schemas.results import COUNTERFACTUAL_WITHHELD, Notice
 
 BENIGN = 0
 MAX_GENERATOR_RUNS = 1000
@@ -48,7 +49,7 @@ class CounterfactualGenerator:
 
     def benign_frame(self, reference: Picture, stage: int, noise: Floats) -> Picture:
         """Draw what would follow the reference if the tissue were benign (Eq. 4)."""
-        return self._draw(reference, np.ones((self._size, self._size), bool), stage, noise)
+        return self.draw(reference, np.ones((self._size, self._size), bool), stage, noise)
 
     def redraw(
         self, picture: Picture, region: Mask, stage: int, noise: Floats, *, folds: bool
@@ -63,14 +64,15 @@ class CounterfactualGenerator:
             box = _surroundings(picture, *stats[area, :4].tolist())
             # Every area is hidden, so that one lesion is not painted into the place of another.
             mask = resize(box.crop(opacity), self._size, self._size) > 0
-            drawn = self._draw(box.crop(picture), mask, stage, noise)
+            drawn = self.draw(box.crop(picture), mask, stage, noise)
             patch = fit_patch(drawn, box.crop(picture), box.crop(opacity), folds=folds)
             target = box.crop(redrawn)
             weight = (box.crop(opacity) * (box.crop(areas) == area))[..., None]
             target[...] = np.rint(weight * patch + (1 - weight) * target)
         return redrawn
 
-    def _draw(self, reference: Picture, mask: Mask, stage: int, noise: Floats) -> Picture:
+    def draw(self, reference: Picture, mask: Mask, stage: int, noise: Floats) -> Picture:
+        """Inpaint a mask of the generator's size as benign, and return a picture of that size."""
         condition = {
             "reference": 2 * model_input(reference, self._size) - 1,
             "hole": mask[None, None],
@@ -89,6 +91,23 @@ def _surroundings(picture: Picture, left: int, top: int, width: int, height: int
     left = min(max(left - (wide - width) // 2, 0), columns - wide)
     top = min(max(top - (tall - height) // 2, 0), rows - tall)
     return Box(left, top, left + wide, top + tall)
+
+
+def add_counterfactual(
+    images: ResultImages, frame: Frame, benign: Picture | None, side: Side | None = None
+) -> None:
+    """Add a frame's benign version and their difference. Without one, it is the frame itself."""
+    shown, description = frame.picture, UNCHANGED
+    if benign is not None:
+        shown, description = stamp_synthetic(benign), SYNTHETIC
+    images.add("benign_counterfactual", shown, frame.time_s, side, Description=description)
+    difference = draw_difference(frame.picture, frame.picture if benign is None else benign)
+    images.add("difference", difference, frame.time_s, side)
+
+
+def withheld(subject: str, cause: str) -> Notice:
+    message = f"The benign picture of {subject} is withheld: {cause}."
+    return Notice(code=COUNTERFACTUAL_WITHHELD, message=message)
 
 
 class CounterfactualAnalyser(Analyser):
@@ -131,14 +150,11 @@ class CounterfactualAnalyser(Analyser):
         """Add the frame, its benign version and their difference. Only the region changes."""
         if self.reads_features:
             return
-        benign = shown = frame.picture
-        description = UNCHANGED
+        benign = None
         if region is not None and region.any():
             benign = self._redraw(frame.picture, region, options, stage)
-            shown, description = stamp_synthetic(benign), SYNTHETIC
         images.add("observed", frame.picture, frame.time_s, side)
-        images.add("benign_counterfactual", shown, frame.time_s, side, Description=description)
-        images.add("difference", draw_difference(frame.picture, benign), frame.time_s, side)
+        add_counterfactual(images, frame, benign, side)
 
     def _redraw(self, picture: Picture, region: Mask, options: Options, stage: int) -> Picture:
         generator = self._counterfactuals(options.steps)

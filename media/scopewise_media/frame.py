@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeVar
 
 import cv2
@@ -70,6 +70,13 @@ class Frame:
         left, top, right, bottom = self.box
         pixels = points * (right - left, bottom - top) + (left, top)
         return np.asarray(pixels / (self.whole_size or (right, bottom)))
+
+    def reduced(self, longest_side: int) -> "Frame":
+        """Return a frame that is cheap to keep. Its box still refers to the whole picture."""
+        height, width = self.picture.shape[:2]
+        scale = min(longest_side / max(width, height), 1)
+        size = max(round(scale * width), 1), max(round(scale * height), 1)
+        return replace(self, picture=resize(self.picture, *size), unreduced=None)
 
     def in_full(self) -> "Frame":
         """Return the frame at the recording's own resolution, which may convert it again."""

@@ -55,6 +55,12 @@ def with_shadows_of(observed: Picture, redrawn: Picture) -> Picture:
     return np.asarray(np.rint(kept * observed + (1 - kept) * redrawn), np.uint8)
 
 
+def with_grey_change(observed: Picture, redrawn: Picture) -> Picture:
+    """Return the redrawn picture without the colours that a generator adds to a grey one."""
+    change = (redrawn.astype(np.int16) - observed).sum(axis=2, dtype=np.int16) // 3
+    return np.asarray(np.clip(observed + change[..., None], 0, 255), np.uint8)
+
+
 def _spread(errors: Levels, known: Mask) -> Levels:
     """Carry the errors along a patch's rim smoothly over it, as Poisson blending does."""
     weighted = np.dstack([errors, np.ones(known.shape, np.float32)]) * known[..., None]

@@ -54,12 +54,16 @@ class FeaturePyramid(nn.Module):
         return merged, _finer_means(maps) @ self.projection
 
     @torch.no_grad()
-    def fit_projection(self, batches: Iterable[Tensor]) -> None:
+    def finer_means(self, pictures: Tensor) -> Tensor:
+        return _finer_means(self._maps(pictures))
+
+    @torch.no_grad()
+    def fit_projection(self, means: Tensor) -> None:
         """Project on the pictures' whitened principal components, if there are enough pictures.
 
         A random projection mostly repeats the few strongest, which don't tell organs apart.
         """
-        means = torch.cat([_finer_means(self._maps(batch)) for batch in batches]).double()
+        means = means.double()
         inputs, width = self.projection.shape
         if inputs >= width and len(means) >= PICTURES_PER_COMPONENT * width:
             spread = means.std(0).clamp(min=1e-4)
@@ -88,10 +92,16 @@ class PyramidBackbone(PretrainedBackbone):
         cells, summary = self.network(self._standardised(pictures))
         return torch.cat([summary[:, None], cells.flatten(2).mT], 1)
 
-    def fit_summary(self, batches: Iterable[Tensor]) -> None:
-        """Fit the first token to batches of training pictures. No other token changes."""
-        assert isinstance(self.network, FeaturePyramid)
-        self.network.fit_projection(map(self._standardised, batches))
+    def fit_summary(self, batches: Iterable[Tensor]) -> Tensor:
+        """Fit the first token to batches of training pictures, and return it for each of them.
+
+        No other token changes.
+        """
+        pyramid = self.network
+        assert isinstance(pyramid, FeaturePyramid)
+        means = torch.cat([pyramid.finer_means(self._standardised(batch)) for batch in batches])
+        pyramid.fit_projection(means)
+        return means @ pyramid.projection
 
 
 class LesionMaps(NamedTuple):

@@ -62,12 +62,18 @@ def crop_mammogram(picture: Picture, time_s: float) -> Frame:
     if labels.any():
         full_size = resize(labels.astype(np.uint8), width, height)
         cropped[box.crop(full_size) > 0] = parts.background
-    return Frame(time_s, cropped, box)
+    return Frame(time_s, cropped, box, whole_size=(width, height))
 
 
 def chest_is_on_the_right(picture: Picture) -> bool:
     """Return whether to mirror the picture, since models see every chest wall on the left."""
     return not is_features(picture) and _BreastSegmentation(picture).lean > 0
+
+
+def breast_tissue(picture: Picture) -> Mask:
+    """Mark the breast, without the air, the labels and the film's rims."""
+    breast = _BreastSegmentation(picture).breast.astype(np.uint8)
+    return resize(255 * breast, picture.shape[1], picture.shape[0]) > 127
 
 
 class _BreastSegmentation:

@@ -25,14 +25,13 @@ from scopewise_inference.tasks.colonoscopy.tracking import (
     smoothed_in_time,
 )
 from scopewise_media.fov import CropState, FovCropper
-from scopewise_media.frame import Frame, Picture, resize
-from scopewise_media.outlines import draw_outlines, fill_outlines
+from scopewise_media.frame import Frame, Picture
+from scopewise_media.outlines import DECIMALS, draw_outlines, fill_outlines, within_crop
 from scopewise_schemas.manifest import ColonoscopyConfig
 from scopewise_schemas.options import Options
 from scopewise_schemas.results import Lesion
 from scopewise_schemas.streams import LiveScore
 
-DECIMALS = 4
 LONGEST_SIDE = 640
 """An episode's pictures are at most this large, so that every episode can have them."""
 
@@ -70,31 +69,17 @@ class OutlineAnalyser(PolypAnalyser):
         for logit, ((frame, end_s), found) in smoothed_in_time(timed, self.config.smoothing_s):
             reader.ood_counter.note(self.ood_detector.warnings(found.tokens))
             lesions = tracker.outline(frame, found, logit)
-            shown = _reduced(frame) if lesions else frame
+            shown = frame.reduced(LONGEST_SIDE) if lesions else frame
             yield Scored(frame.time_s, end_s, self.probability(logit), shown, lesions)
 
     def _illustrate_peak(self, images: ResultImages, peak: Scored, options: Options) -> None:
         assert peak.frame is not None
-        frame = _reduced(peak.frame)
-        lesions = [_within_crop(lesion, frame) for lesion in peak.lesions]
+        frame = peak.frame.reduced(LONGEST_SIDE)
+        lesions = [within_crop(lesion, frame) for lesion in peak.lesions]
         region = fill_outlines(lesions, *frame.picture.shape[1::-1])
         self._illustrate(images, frame, region, options)
         if lesions:
             images.add("outlined", draw_outlines(frame.picture, lesions), frame.time_s)
-
-
-def _reduced(frame: Frame) -> Frame:
-    """Return a frame that is cheap to keep. Its box still refers to the picture it came from."""
-    height, width = frame.picture.shape[:2]
-    scale = min(LONGEST_SIDE / max(width, height), 1)
-    picture = resize(frame.picture, max(round(scale * width), 1), max(round(scale * height), 1))
-    return replace(frame, picture=picture, unreduced=None)
-
-
-def _within_crop(lesion: Lesion, frame: Frame) -> Lesion:
-    corner, opposite = frame.place_in_whole(np.array([[0.0, 0.0], [1.0, 1.0]]))
-    outline = (np.array(lesion.outline) - corner) / (opposite - corner)
-    return lesion.model_copy(update={"outline": outline.tolist()})
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,11 @@ from typing import NamedTuple, TypeVar
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
 
 from scopewise_inference.runtime import Floats
+from scopewise_media.outlines import Points, trace
 
 Item = TypeVar("Item")
-Points = NDArray[np.float64]
 Corners = tuple[float, float, float, float]
 
 SIDE = 224
@@ -56,18 +55,7 @@ def find_candidates(mask: Floats, presence: Floats) -> list[Candidate]:
     np.maximum.at(highest, areas[inside], evidence[inside])
     best, *others = sorted(range(1, count), key=lambda n: (-highest[n], -stats[n, 4]))
     kept = [best, *(n for n in others if stats[n, 4] >= LEAST_PIXELS)][:MOST_LESIONS]
-    return [Candidate(_traced(areas == n), float(highest[best] - highest[n])) for n in kept]
-
-
-def _traced(area: NDArray[np.bool_]) -> Points:
-    """Return evenly spaced points along an area's outer edge."""
-    # A contour runs through pixels' centres. At twice the size, those lie nearer the true edge.
-    doubled = cv2.resize(area.astype(np.uint8), None, fx=2, fy=2, interpolation=cv2.INTER_NEAREST)
-    contour = max(cv2.findContours(doubled, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)[0], key=len)
-    ring = np.asarray(contour, np.float64)[:, 0] + 0.5
-    places = np.linspace(0, len(ring), POINTS, endpoint=False)
-    axes = [np.interp(places, np.arange(len(ring)), axis, period=len(ring)) for axis in ring.T]
-    return np.asarray(np.column_stack(axes) / (2 * SIDE), np.float64)
+    return [Candidate(trace(areas == n, POINTS), float(highest[best] - highest[n])) for n in kept]
 
 
 def kept_share(elapsed_s: float, time_constant_s: float) -> float:

@@ -1,6 +1,6 @@
 """Finds biopsy clock positions in colposcopies with MedVCR."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import takewhile
 from typing import Literal, NamedTuple
 
@@ -13,11 +13,13 @@ from scopewise_inference.medvcr import FrameOutput, MedVCRAnalyser, whole_pictur
 from scopewise_inference.reader import FrameReader, FrameSource, overlapping_clips
 from scopewise_inference.runtime import Floats, Runtime
 from scopewise_inference.tasks.colposcopy.keyframes import (
+    STAGE_OPTIONS,
     Keyframes,
     StageView,
     check_stage_options,
-    stage_stills,
-    stage_video,
+    find_stages,
+    lacks_stage,
+    with_centre_checked,
 )
 from scopewise_media.clock import DEGREES_PER_HOUR, HOURS, Dial, draw_clock
 from scopewise_media.frame import Frame, Mask, Picture, aspect_of
@@ -25,7 +27,7 @@ from scopewise_media.retouching import with_shadows_of
 from scopewise_schemas.base import Stage
 from scopewise_schemas.manifest import ColposcopyConfig
 from scopewise_schemas.options import Options
-from scopewise_schemas.results import ColposcopyResult, HourScore, Keyframe, Notice
+from scopewise_schemas.results import ColposcopyResult, HourScore, Notice
 
 DIAGNOSTIC_STAGES = (Stage.ACETIC, Stage.IODINE)
 """Lesions show in these stages. The later one is judged, against the earlier one."""
@@ -34,11 +36,6 @@ CENTRE_UNUSED = Notice(
     code="centre_unused",
     message="This model reads all hours from the whole picture. `centre` moved only the dial.",
 )
-CENTRE_ELSEWHERE = Notice(
-    code="centre_elsewhere",
-    message="The centre was set on another picture than the one that was judged. Check the dial.",
-)
-SAME_TIME_S = 0.01
 MAX_BIOPSIES = 4
 VALLEY = 0.1
 """Two peaks are separate areas only if the probability falls by this much between them."""
@@ -52,9 +49,7 @@ class SectorPrediction(NamedTuple):
 
 
 class ColposcopyAnalyser(MedVCRAnalyser):
-    option_names = MedVCRAnalyser.option_names.union(
-        {"stages", "stage_times_s", "centre", "centre_time_s", "rotation_deg", "mirrored"}
-    )
+    option_names = MedVCRAnalyser.option_names.union(STAGE_OPTIONS)
     copies_coarse_texture = False  # A cervix is smooth, and the vaginal wall beside it is not.
 
     def __init__(self, bundle: Bundle, runtime: Runtime) -> None:
@@ -68,24 +63,22 @@ class ColposcopyAnalyser(MedVCRAnalyser):
         check_stage_options(options, recording.is_stills, recording.file_count)
 
     def _analyse(self, reader: FrameReader, options: Options) -> Analysis:
-        keyframes = (_given_stages if self.reads_features else _find_stages)(reader, options)
+        keyframes = (_given_stages if self.reads_features else find_stages)(reader, options)
         views = {s: view for s, view in keyframes.views.items() if s in self.config.stages}
         diagnostic = [views[stage] for stage in DIAGNOSTIC_STAGES if stage in views]
-        notices = [*keyframes.warnings, *self._unused_stages(keyframes.views)]
+        notices = [*keyframes.warnings, *keyframes.unused(self.config.stages)]
         if not diagnostic:
             reason = (
-                self._lacks_stage()
+                lacks_stage(stage for stage in DIAGNOSTIC_STAGES if stage in self.config.stages)
                 if reader.usable_frames
                 else nothing_usable(reader.unassessed.stretches)
             )
             common = self._common_fields(reader, options, *notices, reason=reason)
-            return Analysis(ColposcopyResult(**common, keyframes=_keyframes(keyframes, ())))
+            return Analysis(ColposcopyResult(**common, keyframes=keyframes.listed(())))
 
         key = diagnostic[-1]
-        set_at_s = key.frame.time_s if options.centre_time_s is None else options.centre_time_s
-        if options.centre and abs(key.frame.time_s - set_at_s) > SAME_TIME_S:
-            options = options.model_copy(update={"centre": None})
-            notices.append(CENTRE_ELSEWHERE)
+        options, moved = with_centre_checked(options, key.frame.time_s)
+        notices += moved
         prediction = self._predict_sectors(
             key.frame, self._encode_and_count(key.frame.picture, reader), options
         )
@@ -111,7 +104,7 @@ class ColposcopyAnalyser(MedVCRAnalyser):
             images=images.images,
             hours=[HourScore(hour=h, probability=p) for h, p in enumerate(probabilities, 1)],
             biopsy_hours=biopsies,
-            keyframes=_keyframes(keyframes, views),
+            keyframes=keyframes.listed(views),
             centre=prediction.dial.centre,
             centre_source=self._centre_source(options),
             rotation_deg=options.rotation_deg,
@@ -194,22 +187,6 @@ class ColposcopyAnalyser(MedVCRAnalyser):
             return "given"
         return "found" if self._os else "picture"
 
-    def _unused_stages(self, present: Collection[Stage]) -> list[Notice]:
-        unused = ", ".join(stage for stage in present if stage not in self.config.stages)
-        message = f"This model was not trained on these stages, and did not look at them: {unused}."
-        return [Notice(code="unused_stage", message=message)] if unused else []
-
-    def _lacks_stage(self) -> str:
-        needed = " or ".join(stage for stage in DIAGNOSTIC_STAGES if stage in self.config.stages)
-        return f"This model needs a usable view of the {needed} stage, and there is none."
-
-
-def _find_stages(reader: FrameReader, options: Options) -> Keyframes:
-    frames = (frame for frame, _ in reader.frames())
-    if reader.source.is_stills:
-        return stage_stills(frames, options.stages)
-    return stage_video(frames, options.stage_times_s or {})
-
 
 def _given_stages(reader: FrameReader, options: Options) -> Keyframes:
     """Take each stage's first features as its keyframe, since none can be seen to be sharper."""
@@ -217,13 +194,6 @@ def _given_stages(reader: FrameReader, options: Options) -> Keyframes:
     frames = {stage: [frame for own, frame in staged if own == stage] for stage in Stage}
     views = {s: StageView(s, own[0], "given", own[1:]) for s, own in frames.items() if own}
     return Keyframes(views, [])
-
-
-def _keyframes(keyframes: Keyframes, used: Collection[Stage]) -> list[Keyframe]:
-    return [
-        Keyframe(stage=stage, time_s=view.frame.time_s, source=view.source, used=stage in used)
-        for stage, view in keyframes.views.items()
-    ]
 
 
 def sector_weights(dial: Dial, aspect: float, grid: int) -> Floats:

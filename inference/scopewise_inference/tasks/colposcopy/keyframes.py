@@ -1,18 +1,31 @@
 """Chooses the keyframe of each stage of a colposcopy."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from scopewise_inference.reader import FrameReader
 from scopewise_inference.tasks.colposcopy.scenes import Scene, SceneList, VideoScenes
-from scopewise_inference.tasks.colposcopy.views import Appearance, BestViews, StageFeatures, View
+from scopewise_inference.tasks.colposcopy.views import (
+    KEPT,
+    Appearance,
+    BestViews,
+    StageFeatures,
+    View,
+)
 from scopewise_media.frame import Frame
 from scopewise_schemas.base import Stage
 from scopewise_schemas.errors import InputError
 from scopewise_schemas.options import Options
-from scopewise_schemas.results import Notice
+from scopewise_schemas.results import Keyframe, Notice
 
+STAGE_OPTIONS = ("stages", "stage_times_s", "centre", "centre_time_s", "rotation_deg", "mirrored")
+CENTRE_ELSEWHERE = Notice(
+    code="centre_elsewhere",
+    message="The centre was set on another picture than the one that was judged. Check the dial.",
+)
+SAME_TIME_S = 0.01
 _NEAR_S = 1.0
 _SHORTEST_LAST_FRAME_S = 0.5
 _GREEN_FILTER = Notice(
@@ -27,7 +40,7 @@ class StageView:
     frame: Frame
     source: Literal["given", "found"]
     others: list[Frame]
-    """These are up to three other good views, best first, shrunk to at most 1280 pixels."""
+    """These are other good views, best first, shrunk to at most 1280 pixels."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +48,36 @@ class Keyframes:
     views: dict[Stage, StageView]
     """They come in the order of the stages."""
     warnings: list[Notice]
+
+    def listed(self, used: Collection[Stage]) -> list[Keyframe]:
+        return [
+            Keyframe(stage=stage, time_s=view.frame.time_s, source=view.source, used=stage in used)
+            for stage, view in self.views.items()
+        ]
+
+    def unused(self, known: Collection[Stage]) -> list[Notice]:
+        unused = ", ".join(stage for stage in self.views if stage not in known)
+        message = f"This model was not trained on these stages, and did not look at them: {unused}."
+        return [Notice(code="unused_stage", message=message)] if unused else []
+
+
+def lacks_stage(needed: Iterable[Stage]) -> str:
+    return f"This model needs a usable view of the {' or '.join(needed)} stage, and there is none."
+
+
+def with_centre_checked(options: Options, judged_s: float) -> tuple[Options, list[Notice]]:
+    """Drop a centre that was set on another picture than the one that is judged, and say so."""
+    set_at_s = judged_s if options.centre_time_s is None else options.centre_time_s
+    if options.centre and abs(judged_s - set_at_s) > SAME_TIME_S:
+        return options.model_copy(update={"centre": None}), [CENTRE_ELSEWHERE]
+    return options, []
+
+
+def find_stages(reader: FrameReader, options: Options, most_stills: int = KEPT) -> Keyframes:
+    frames = (frame for frame, _ in reader.frames())
+    if reader.source.is_stills:
+        return stage_stills(frames, options.stages, most_stills)
+    return stage_video(frames, options.stage_times_s or {})
 
 
 def check_stage_options(options: Options, is_stills: bool, file_count: int) -> None:
@@ -86,11 +129,13 @@ def stage_video(frames: Iterable[Frame], given: Mapping[Stage, float]) -> Keyfra
     return _staging({**found, **granted}, warnings)
 
 
-def stage_stills(frames: Iterable[Frame], stages: Sequence[Stage] | None) -> Keyframes:
+def stage_stills(
+    frames: Iterable[Frame], stages: Sequence[Stage] | None, most: int = KEPT
+) -> Keyframes:
     """Find the keyframes among stills. `stages` names each file's stage, if the user knows it."""
     if stages is None:
-        return _guess_stills(View.of(frame) for frame in frames if not frame.fault)
-    plain: dict[Stage, BestViews] = defaultdict(BestViews)
+        return _guess_stills((View.of(frame) for frame in frames if not frame.fault), most)
+    plain = {stage: BestViews(most=most) for stage in Stage}
     filtered: dict[Stage, BestViews] = defaultdict(BestViews)
     for frame, stage in zip(frames, stages, strict=True):
         if not frame.fault:
@@ -104,15 +149,15 @@ def stage_stills(frames: Iterable[Frame], stages: Sequence[Stage] | None) -> Key
     return _staging({stage: _sharpest(stage, best[stage], "given") for stage in Stage}, [])
 
 
-def _guess_stills(views: Iterable[View]) -> Keyframes:
+def _guess_stills(views: Iterable[View], most: int) -> Keyframes:
     unstained = SceneList()
     others: dict[Appearance, BestViews] = defaultdict(BestViews)
     for view in views:
         if view.features.appearance is Appearance.UNSTAINED:
-            unstained.add(Scene(view))
+            unstained.add(Scene(view, most))
         else:
             others[view.features.appearance].extend([view])
-    best = {stage: _views(scenes) for stage, scenes in unstained.stages().items()}
+    best = {stage: _views(scenes, most) for stage, scenes in unstained.stages().items()}
     best[Stage.ACETIC] = best[Stage.ACETIC] or others[Appearance.MONOCHROME].views
     best[Stage.IODINE] = others[Appearance.IODINE].views
     assumed = ", ".join(stage for stage in Stage if best[stage] and stage is not Stage.IODINE)
@@ -179,8 +224,8 @@ def _unclaimed(scenes: Iterable[Scene], granted: Mapping[Stage, StageView]) -> l
     return [s for s in scenes if not any(s.start_s <= time_s <= s.end_s for time_s in times_s)]
 
 
-def _views(scenes: Iterable[Scene]) -> list[View]:
-    return BestViews(view for scene in scenes for view in scene.best.views).views
+def _views(scenes: Iterable[Scene], most: int = KEPT) -> list[View]:
+    return BestViews((view for scene in scenes for view in scene.best.views), most).views
 
 
 def _sharpest(

@@ -5,7 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from scopewise_inference.tasks.colposcopy.views import Appearance, BestViews, StageFeatures, View
+from scopewise_inference.tasks.colposcopy.views import (
+    KEPT,
+    Appearance,
+    BestViews,
+    StageFeatures,
+    View,
+)
 from scopewise_schemas.base import Stage
 
 _STEADY_CHANGE = 0.04
@@ -21,13 +27,13 @@ _FEWEST_FALLBACK_FRAMES = 8
 class Scene:
     """Holds views of the cervix in one state."""
 
-    def __init__(self, view: View) -> None:
+    def __init__(self, view: View, most: int = KEPT) -> None:
         self.appearance = view.features.appearance
         self.start_s = self.end_s = view.frame.time_s
         self.last = view.features
         self.frames = 1
         self.whiteness = view.features.whiteness
-        self.best = BestViews([view])
+        self.best = BestViews([view], most)
 
     def absorb(self, later: "Scene") -> None:
         self.frames += later.frames

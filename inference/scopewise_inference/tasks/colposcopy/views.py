@@ -23,7 +23,8 @@ _STAINED_SHARE = 0.3
 _SAME_VIEW_CORRELATION = 0.9
 _SAME_VIEW_CHANGE = 0.09
 _SAME_VIEW_SHIFT = 8
-_KEPT = 4
+KEPT = 4
+"""A stage keeps this many views, unless it is told otherwise."""
 _RUNNER_UP_SIDE = 1280
 _REPEAT_CHANGE = 0.005
 
@@ -135,7 +136,8 @@ class View:
 class BestViews:
     """Keeps the sharpest views, best first, without repeats. Only the best keeps its full size."""
 
-    def __init__(self, views: Iterable[View] = ()) -> None:
+    def __init__(self, views: Iterable[View] = (), most: int = KEPT) -> None:
+        self._most = most
         self.views: list[View] = []
         self.extend(views)
 
@@ -144,7 +146,7 @@ class BestViews:
         for view in sorted([*self.views, *views], key=lambda view: -view.sharpness):
             if all(view.features.change_from(kept.features) > _REPEAT_CHANGE for kept in distinct):
                 distinct.append(view)
-        self.views = distinct[:1] + [view.shrunk() for view in distinct[1:_KEPT]]
+        self.views = distinct[:1] + [view.shrunk() for view in distinct[1 : self._most]]
 
     def drop_blurred(self) -> None:
         self.views = [view for view in self.views if view.is_nearly_as_sharp_as(self.views[0])]

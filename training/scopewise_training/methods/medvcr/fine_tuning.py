@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from copy import deepcopy
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -25,7 +25,6 @@ from scopewise_inference.runtime.threads import usable_cores
 from scopewise_media.frame import Mask, Picture, resize
 from scopewise_models.detector import (
     LesionHead,
-    LesionMaps,
     LesionTargets,
     PyramidBackbone,
     detection_losses,
@@ -75,9 +74,14 @@ PictureReader = Callable[[Case], Iterable[LabelledPicture]]
 class Detector(nn.Module):
     """Joins a pyramid backbone and its head, of which all but the `frozen` layers learn."""
 
-    def __init__(self, backbone: PyramidBackbone, frozen: Iterable[str]) -> None:
+    def __init__(
+        self,
+        backbone: PyramidBackbone,
+        frozen: Iterable[str],
+        head: Callable[[int], nn.Module] = LesionHead,
+    ) -> None:
         super().__init__()
-        self.backbone, self.head = backbone.requires_grad_(True), LesionHead(backbone.channels)
+        self.backbone, self.head = backbone.requires_grad_(True), head(backbone.channels)
         layers = dict(backbone.network.get_submodule("encoder").named_modules())
         self._frozen = list[nn.Module]()
         for pattern in frozen:
@@ -85,9 +89,8 @@ class Detector(nn.Module):
                 raise InputError(f"fine_tuning.frozen names no layer of the backbone: {pattern}")
             self._frozen += [layers[name].requires_grad_(False) for name in names]
 
-    def forward(self, pictures: Tensor) -> LesionMaps:
-        maps: LesionMaps = self.head(self.backbone(pictures))
-        return maps
+    def forward(self, pictures: Tensor) -> Any:
+        return self.head(self.backbone(pictures))
 
     def use_batch_statistics(self) -> None:
         """Let batch normalisation adapt. A backbone otherwise never leaves its eval mode."""
@@ -119,10 +122,33 @@ class _Averaged(nn.Module):
                 average.lerp_(latest, share)
 
 
+class Objective(NamedTuple):
+    """Says what a detector learns."""
+
+    head: Callable[[int], nn.Module]
+    """It builds the head, for a number of channels."""
+    batches: Callable[[int], TorchDataset[tuple[Tensor, Any]]]
+    """Given a seed, it gives each step's pictures, as bytes, and their named tuple of targets."""
+    losses: Callable[[Any, Any], Losses]
+    validate: Callable[[Detector], dict[str, float]] | None
+
+
 def fine_tune(
     job: Job, settings: MedVCRSettings, pictures: MemmapCache, held_out: MemmapCache | None = None
 ) -> Detector:
-    """Train the detector on cached pictures, and return its averaged weights, frozen."""
+    """Train a detector to outline the lesions of cached pictures."""
+    plan, size = settings.fine_tuning, settings.backbone.size
+    validate = partial(_validate, job, held_out, plan.batch) if held_out else None
+    batches = partial(_Batches, pictures, plan, size)
+    detector = train_detector(
+        job, settings, Objective(LesionHead, batches, detection_losses, validate)
+    )
+    detector.backbone.fit_summary(_whole_pictures(pictures, size, job.device))
+    return detector
+
+
+def train_detector(job: Job, settings: MedVCRSettings, objective: Objective) -> Detector:
+    """Train a backbone, its decoder and a head, and return their averaged weights, frozen."""
     plan = settings.fine_tuning
     job.seed(STAGE)
     if job.earlier and not job.earlier.record.has_decoder:
@@ -130,10 +156,11 @@ def fine_tune(
     download = settings.backbone.pretrained and not (job.earlier or job.run.has(STAGE))
     backbone = starting_backbone(job.run, settings.backbone, blank=not download)
     assert isinstance(backbone, PyramidBackbone)
-    model = _Averaged(Detector(backbone, plan.frozen), 1 - 1 / (1 + plan.averaged * plan.steps))
+    detector = Detector(backbone, plan.frozen, objective.head)
+    model = _Averaged(detector, 1 - 1 / (1 + plan.averaged * plan.steps))
     model.to(job.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     key = repr((settings.seed, accelerator().process_index)).encode()
-    batches = _Batches(pictures, plan, backbone.size, zlib.crc32(key))
+    batches = objective.batches(zlib.crc32(key))
     if job.earlier and job.earlier.has(STAGE):
         job.warm_start(STAGE, model)
         model.step.zero_()
@@ -144,7 +171,7 @@ def fine_tune(
         adopt_statistics(model.detector, views)
         model.average.load_state_dict(model.detector.state_dict())
 
-    def remaining() -> Iterator[tuple[Tensor, LesionTargets]]:
+    def remaining() -> Iterator[tuple[Tensor, Any]]:
         """Start the loader late, since only then does a resumed stage know its step."""
         yield from DataLoader(
             batches,
@@ -164,11 +191,10 @@ def fine_tune(
         model.detector.use_batch_statistics()
         with job.autocast():
             maps = model.detector(_as_input(views, job.device))
-        return detection_losses(maps, LesionTargets(*(one.to(job.device) for one in targets)))
+        return objective.losses(maps, targets._make(one.to(job.device) for one in targets))
 
-    validate = partial(_validate, job, model.average, held_out, plan.batch) if held_out else None
+    validate = partial(objective.validate, model.average) if objective.validate else None
     fit(job, STAGE, model, plan, loss, validate=validate)
-    model.average.backbone.fit_summary(_whole_pictures(pictures, backbone.size, job.device))
     return model.average
 
 
@@ -176,7 +202,7 @@ def _as_input(views: Tensor, device: torch.device) -> Tensor:
     return views.to(device).permute(0, 3, 1, 2) / 255
 
 
-def _validate(job: Job, detector: Detector, held_out: MemmapCache, batch: int) -> dict[str, float]:
+def _validate(job: Job, held_out: MemmapCache, batch: int, detector: Detector) -> dict[str, float]:
     """Return the training losses of the served weights, on whole and unchanged pictures."""
     size, sums = detector.backbone.size, defaultdict[str, float](float)
     chosen = torch.tensor(sorted(evenly_spaced(len(held_out), VALIDATED)))
@@ -227,10 +253,10 @@ def fine_tuned_backbone(
 
 
 def cache_pictures(
-    job: Job, cases: list[Case], read: PictureReader, key: object = None
+    job: Job, cases: list[Case], read: PictureReader, key: object = None, side: int | None = None
 ) -> MemmapCache:
     """Cache the cases' cropped pictures and labels. `key` holds what `read` depends on."""
-    side = round(OVERSAMPLING * job.settings.backbone.size)
+    side = side or round(OVERSAMPLING * job.settings.backbone.size)
 
     def records(number: int) -> Iterator[Record]:
         for picture, health, area, is_box in read(cases[number]):

@@ -27,7 +27,6 @@ from scopewise_training.calibration import (
 )
 from scopewise_training.data.cases import Case
 from scopewise_training.engine.backbones import BACKBONE_NAME
-from scopewise_training.engine.cache import MemmapCache
 from scopewise_training.engine.checkpoints import Run
 from scopewise_training.engine.graphs import GraphSpec
 from scopewise_training.engine.job import Job
@@ -40,8 +39,7 @@ from scopewise_training.methods.medvcr.fine_tuning import (
     cache_pictures,
     fine_tune,
 )
-from scopewise_training.methods.medvcr.frames import FrameTable
-from scopewise_training.methods.medvcr.generation import train_generator
+from scopewise_training.methods.medvcr.inpainting import train_inpainting
 from scopewise_training.methods.medvcr.settings import MedVCRSettings
 
 UNCALIBRATED = {
@@ -60,8 +58,7 @@ def train_outlines(
     detector = fine_tune(job, settings, pictures, held_out)
     job.save(BACKBONE_NAME, detector.backbone.state_dict())
     job.save(HEAD_NAME, detector.head.state_dict())
-    unseen = _as_table(held_out)
-    train_generator(job, _as_table(pictures), settings, inpaints_only=True, held_out=unseen)
+    train_inpainting(job, settings, pictures, held_out)
 
     predictions, summaries = list[LesionPredictions](), []
     for case in job.track(job.split.validation, "Calibrating"):
@@ -107,23 +104,6 @@ def _pictures(case: Case, most: int) -> Iterator[LabelledPicture]:
             yield LabelledPicture(picture, Health.BENIGN)
         elif not is_placed:
             yield LabelledPicture(picture, Health.UNKNOWN)
-
-
-def _as_table(pictures: MemmapCache) -> FrameTable:
-    """Give the generator the detector's pictures. It only inpaints, so none has a reference."""
-    rows, has_area = torch.arange(len(pictures)), pictures.load("has_area")
-    return FrameTable(
-        pictures,
-        views=1,
-        inputs=pictures.column("close_up"),
-        has_area=has_area,
-        health=pictures.load("health"),
-        stage=torch.zeros_like(rows),
-        learned=torch.ones_like(has_area),
-        reference=rows,
-        examinations=[],
-        patients=[],
-    )
 
 
 @torch.no_grad()

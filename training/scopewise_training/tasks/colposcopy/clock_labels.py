@@ -80,32 +80,32 @@ def clock_table(
     return replace(table, reference=reference), labels
 
 
-class _StagedPicture(NamedTuple):
+class StagedPicture(NamedTuple):
     picture: Picture
     stage: Stage
     outline: Mask | None = None
     os: tuple[float, float] | None = None
+    cervix: Mask | None = None
 
 
-def _keyframes(case: Case) -> Iterator[_StagedPicture]:
+def staged_pictures(case: Case) -> Iterator[StagedPicture]:
     """Yield the stills with their stages, or else the views that a server would choose."""
     if case.annotations and all(annotation.stage for annotation in case.annotations):
         for sample in case.usable():
             assert sample.annotation.stage
-            yield _StagedPicture(
-                sample.frame.picture, sample.annotation.stage, sample.mask(), sample.os()
-            )
+            labels = sample.mask(), sample.os(), sample.cervix()
+            yield StagedPicture(sample.frame.picture, sample.annotation.stage, *labels)
         return
     frames = (sample.frame for sample in case.samples())
     staging = (
         stage_stills(frames, None) if case.is_stills else stage_video(frames, case.stage_times_s)
     )
     for stage, view in staging.views.items():
-        yield from (_StagedPicture(frame.picture, stage) for frame in (view.frame, *view.others))
+        yield from (StagedPicture(frame.picture, stage) for frame in (view.frame, *view.others))
 
 
 def _samples(case: Case, changes: list[AugmentedView]) -> Iterator[Sample]:
-    for key in _keyframes(case):
+    for key in staged_pictures(case):
         # A picture with no labels of its own can still be another's reference or context.
         known = key.outline is not None or case.hours is not None
         judged = known and key.stage in DIAGNOSTIC_STAGES

@@ -46,6 +46,7 @@ _DAY_AND_MONTH = re.compile(r"\d\d?/\d\d?|\d\d?\.\d\d?\.|\d\d-0\d|[45]\d{4}|(\d\
 """Only a column of hours can tell these dates from its own values. 46327 is a serial day."""
 _NO_HOURS = {"none", "no", "nil", "normal", "negative", "no biopsy", "-"}
 _ALL_HOURS = {"all", "circumferential"}
+_CERVIX_COLUMNS = ("cervix_left", "cervix_top", "cervix_right", "cervix_bottom")
 
 
 @cells.ambiguous_with_semicolons(
@@ -118,21 +119,46 @@ def _still_annotation(row: Row, position: int, picture: Path, outline: Path | No
         load_mask=partial(read_outline, outline) if outline else None,
         stage=row.need("stage", parse_stage),
         os=_os(row, picture),
+        cervix=_cervix(row, picture),
     )
 
 
 def _os(row: Row, picture: Path) -> tuple[float, float] | None:
     if not row.has("os_x") and not row.has("os_y"):
-        return _annocerv_os().get(fingerprint(picture))
+        known = _model_labels("annocerv_os.csv").get(fingerprint(picture))
+        return (known[0], known[1]) if known else None
     x, y = row.need("os_x", cells.share), row.need("os_y", cells.share)
     return None if x is None or y is None else (x, y)
 
 
+def _cervix(row: Row, picture: Path) -> tuple[float, ...] | None:
+    if not any(map(row.has, _CERVIX_COLUMNS)):
+        return _model_labels("annocerv_cervix.csv").get(fingerprint(picture))
+    left, top, right, bottom = (row.need(column, _signed) for column in _CERVIX_COLUMNS)
+    if left is None or top is None or right is None or bottom is None:
+        return None
+    if not (
+        -1 <= left < min(right, 1)
+        and -1 <= top < min(bottom, 1)
+        and 0 < min(right, bottom) <= max(right, bottom) <= 2
+    ):
+        row.fault(
+            "cervix_left", "must begin a box that lies on the picture, in shares of its sides"
+        )
+        return None
+    return left, top, right, bottom
+
+
+def _signed(text: str) -> float:
+    return -cells.number(text[1:]) if text.startswith(("-", "−")) else cells.number(text)
+
+
 @cache
-def _annocerv_os() -> dict[str, tuple[float, float]]:
-    """Return the model-labelled os positions, by the fingerprint of the AnnoCerv picture."""
-    table = files(__package__).joinpath("annocerv_os.csv").read_text(encoding="utf-8")
-    return {r["sha256"]: (float(r["x"]), float(r["y"])) for r in csv.DictReader(table.splitlines())}
+def _model_labels(name: str) -> dict[str, tuple[float, ...]]:
+    """Return a table of model-labelled places, by the fingerprint of the AnnoCerv picture."""
+    table = files(__package__).joinpath(name).read_text(encoding="utf-8")
+    _, *rows = csv.reader(table.splitlines())
+    return {picture: tuple(map(float, places)) for picture, *places in rows}
 
 
 _STAGE_WORDS = {
@@ -154,6 +180,7 @@ SHEET_SCHEMA = sheet_schema(
         "outline": "mask",
         "os_x": "",
         "os_y": "",
+        **dict.fromkeys(_CERVIX_COLUMNS, ""),
     }
 )
 
@@ -232,7 +259,7 @@ def _stills(sheet: Sheet, patient: str, pictures: dict[Row, Path]) -> Case:
     )
 
 
-INDEX_SCHEMA = index_schema("path case stage outline", "os_x os_y")
+INDEX_SCHEMA = index_schema("path case stage outline", " ".join(("os_x", "os_y", *_CERVIX_COLUMNS)))
 
 
 def read_index(rows: list[Row], index: Path, fps: float, log: ProblemLog) -> Dataset:

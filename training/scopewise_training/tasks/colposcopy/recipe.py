@@ -2,18 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
 
 import numpy as np
 import torch
-from pydantic import PositiveInt
+from scipy.special import expit, logit
 from torch import Tensor
 from torch.nn import functional as F
 
 from scopewise_inference.reader import overlapping_clips
 from scopewise_inference.tasks.colposcopy.analyser import DIAGNOSTIC_STAGES
 from scopewise_media.clock import HOURS
-from scopewise_models.adapter import AdapterConfig
 from scopewise_models.backbones import Backbone
 from scopewise_models.medvcr.learner import FrameOutput
 from scopewise_models.medvcr.os_finder import OsFinder
@@ -39,22 +37,8 @@ from scopewise_training.methods.medvcr.ensemble import (
 )
 from scopewise_training.methods.medvcr.fine_tuning import fine_tuned_backbone
 from scopewise_training.methods.medvcr.frames import FrameTable, clip_field, packed_clip
-from scopewise_training.methods.medvcr.settings import (
-    MEDVCR_FINE_TUNED,
-    MEDVCR_PAPER_ON_VIDEO,
-    MEDVCR_PHANTOM,
-    MEDVCR_STARTER,
-    MEDVCR_TINY,
-    MedVCRSettings,
-)
 from scopewise_training.methods.medvcr.trainer import MedVCRTrainer
-from scopewise_training.settings import (
-    AugmentationSettings,
-    FeatureShape,
-    Fps,
-    Optimisation,
-    merged,
-)
+from scopewise_training.tasks.colposcopy.acetowhite import acetowhite_graphs, train_acetowhite
 from scopewise_training.tasks.colposcopy.clock_labels import (
     MIDDLE,
     OS,
@@ -63,55 +47,10 @@ from scopewise_training.tasks.colposcopy.clock_labels import (
     labelled_pictures,
 )
 from scopewise_training.tasks.colposcopy.scores import ColposcopyObservation
+from scopewise_training.tasks.colposcopy.settings import PRESETS, ColposcopySettings
 
 MIDDLE_SHARE = 0.2
 """This share of the batches has its dial off the os, since a user may put it anywhere."""
-
-
-class ColposcopySettings(MedVCRSettings):
-    fps: Fps = 4
-    augmentation: AugmentationSettings = AugmentationSettings(views=4, zoom=0.75)
-    learner_training: Optimisation = Optimisation(steps=600, batch=16, weight_decay=0.1)
-    head: Literal["sectors", "pooled"] = "sectors"
-    context: PositiveInt = 4
-    """The Transformer reads at most this many frames or clips."""
-    os_finder: AdapterConfig = AdapterConfig(width=32, depth=2, dropout=0.2)
-    os_training: Optimisation = Optimisation(steps=800, batch=16, weight_decay=0.1)
-
-    def changes_for(self, features: FeatureShape) -> dict[str, Any]:
-        # One cell has no sectors.
-        return super().changes_for(features) | ({"head": "pooled"} if features.grid == 1 else {})
-
-
-PRESETS: dict[str, dict[str, Any]] = {
-    "starter": merged(
-        MEDVCR_STARTER,
-        {
-            "augmentation": {"views": 6, "clutter": 0.15},
-            "counterfactuals_per_case": 2,
-            "context": 2,
-            "learner": {"area_head": True},
-            "learner_training": {"steps": 300, "batch": 12},
-            "heatmap_weight": 5,
-            "os_finder": {"standardise": True},
-            "os_training": {"steps": 400},
-        },
-    ),
-    "paper": MEDVCR_PAPER_ON_VIDEO | {"head": "pooled", "context": 32},
-    "phantom": merged(
-        MEDVCR_PHANTOM,
-        {
-            "phantoms": 500,
-            "augmentation": {"views": 2, "turns": True, "zoom": 0.85},
-            "learner_training": {"steps": 1500, "weight_decay": 0.01},
-            "os_finder": {"width": 24, "depth": 3, "dropout": 0},
-            "os_training": {"steps": 1500, "batch": 32, "weight_decay": 0.01},
-        },
-    ),
-    "tiny": MEDVCR_TINY
-    | {"os_finder": {"width": 8, "depth": 1}, "os_training": {"steps": 4, "batch": 4}},
-}
-PRESETS["fine-tuned"] = merged(PRESETS["starter"], MEDVCR_FINE_TUNED)
 
 
 class ColposcopyRecipe(Recipe[ColposcopySettings]):
@@ -140,8 +79,21 @@ class ColposcopyRecipe(Recipe[ColposcopySettings]):
         stages = {annotation.stage for case in split.train for annotation in case.annotations}
         if stages and stages.isdisjoint({None, *DIAGNOSTIC_STAGES}):
             yield "The training patients need acetic or iodine pictures."
+        elif settings.outlines and stages and stages.isdisjoint({None, Stage.ACETIC}):
+            yield "A model with outlines learns from acetic pictures, and there is none."
 
     def train(self, job: Job, settings: ColposcopySettings) -> TrainingResult:
+        if settings.outlines:
+            config = ColposcopyConfig(
+                generator_size=settings.generator.size,
+                threshold=DEFAULT_THRESHOLD,
+                dual=False,
+                outlines=True,
+                stages=[Stage.SALINE, Stage.ACETIC],
+                head="sectors",
+                context=1,
+            )
+            return train_acetowhite(job, settings, config)
         backbone = fine_tuned_backbone(job, settings, labelled_pictures)
         extractor = FeatureExtractor(job, recompute=True, fine_tuned=backbone)
         views, seen = settings.augmentation.views, job.split.seen
@@ -167,6 +119,8 @@ class ColposcopyRecipe(Recipe[ColposcopySettings]):
         return replace(trained, class_counts=counts | {"all": len(hours)})
 
     def served(self, run: Run, settings: ColposcopySettings, backbone: Backbone) -> ServedGraphs:
+        if settings.outlines:
+            return ServedGraphs(acetowhite_graphs(run, settings, backbone), settings.steps)
         outputs = _outputs(settings)
         graphs = medvcr_graphs(
             run,
@@ -192,7 +146,11 @@ class ColposcopyRecipe(Recipe[ColposcopySettings]):
             for one in observations
             if one.hours.probabilities
         )
-        return recalibrate_lesions(config, hours)
+        fitted = recalibrate_lesions(config, hours)
+        # The same lesions are redrawn as before.
+        raw = (logit(config.redraw_from) - config.shift) / config.scale
+        level = round(float(expit(fitted.scale * raw + fitted.shift)), 3)
+        return fitted.model_copy(update={"redraw_from": level})
 
 
 def _outputs(settings: ColposcopySettings) -> int:

@@ -6,9 +6,11 @@ from typing import Literal
 
 import numpy as np
 
-from scopewise_inference.tasks.colposcopy.analyser import DIAGNOSTIC_STAGES, ColposcopyAnalyser
+from scopewise_inference.analyser import Analyser
+from scopewise_inference.tasks.colposcopy.analyser import DIAGNOSTIC_STAGES
 from scopewise_media.clock import HOURS, Dial
 from scopewise_media.frame import Mask
+from scopewise_media.outlines import fill_outlines, within_crop
 from scopewise_schemas.base import Hour, Schema
 from scopewise_schemas.options import Options
 from scopewise_schemas.results import ColposcopyResult
@@ -25,6 +27,7 @@ from scopewise_training.metrics.predictions import Prediction
 from scopewise_training.metrics.ranking import Ranking, add_reliability
 from scopewise_training.metrics.report import Bars, Cell, Curves, Measurements, Table, percent
 from scopewise_training.tasks.colposcopy.data import marked_hours
+from scopewise_training.tasks.colposcopy.fills import filled
 
 
 class ClockHours(Schema):
@@ -50,6 +53,8 @@ class ColposcopyObservation(Observation):
     """These say how often each hour was marked in this model's training."""
     os_error: float | None = None
     os_error_of_the_middle: float | None = None
+    dice: float | None = None
+    """This compares the model's outlines with the filled strokes, in a picture that has some."""
 
 
 HEADLINE = {
@@ -79,9 +84,7 @@ OWN_BASELINE_NOTE = (
 )
 
 
-def observe(
-    analyser: ColposcopyAnalyser, case: Case, options: Options
-) -> Iterator[ColposcopyObservation]:
+def observe(analyser: Analyser, case: Case, options: Options) -> Iterator[ColposcopyObservation]:
     if case.hours is not None:
         yield _observe_exam(analyser, case, options)
         return
@@ -90,9 +93,7 @@ def observe(
             yield _observe_picture(analyser, case, sample, outline, options)
 
 
-def _observe_exam(
-    analyser: ColposcopyAnalyser, case: Case, options: Options
-) -> ColposcopyObservation:
+def _observe_exam(analyser: Analyser, case: Case, options: Options) -> ColposcopyObservation:
     stages = [annotation.stage for annotation in case.annotations]
     if case.is_stills:
         staged = options.model_copy(update={"stages": stages if all(stages) else None})
@@ -103,7 +104,7 @@ def _observe_exam(
 
 
 def _observe_picture(
-    analyser: ColposcopyAnalyser, case: Case, sample: CaseSample, outline: Mask, options: Options
+    analyser: Analyser, case: Case, sample: CaseSample, outline: Mask, options: Options
 ) -> ColposcopyObservation:
     """Observe a picture that is sent alone, and labelled about the centre that the model used."""
 
@@ -115,14 +116,18 @@ def _observe_picture(
     truth = marked_hours(outline, Dial(result.centre or os or MIDDLE))
     middle = _clock_hours(about(MIDDLE), marked_hours(outline, Dial(MIDDLE)))
     more = {"about_the_middle": middle, "time_s": float(sample.annotation.time_s)}
-    errors = {}
+    measured = {}
+    if analyser.model.outlines and outline.any():
+        lesions = [within_crop(lesion, sample.frame) for lesion in result.lesions]
+        found, area = fill_outlines(lesions, *outline.shape[::-1]), filled(outline, os)
+        measured["dice"] = float(2 * (found & area).sum() / max(found.sum() + area.sum(), 1))
     if result.centre and os:
-        errors["os_error"] = math.dist(result.centre, os)
-        errors["os_error_of_the_middle"] = math.dist(MIDDLE, os)
-    return _observation(analyser, case, result, truth).model_copy(update={**more, **errors})
+        measured["os_error"] = math.dist(result.centre, os)
+        measured["os_error_of_the_middle"] = math.dist(MIDDLE, os)
+    return _observation(analyser, case, result, truth).model_copy(update={**more, **measured})
 
 
-def _analyse(analyser: ColposcopyAnalyser, replay: Replay, options: Options) -> ColposcopyResult:
+def _analyse(analyser: Analyser, replay: Replay, options: Options) -> ColposcopyResult:
     result = analyser.analyse(replay, options).result
     assert isinstance(result, ColposcopyResult)
     return result
@@ -134,16 +139,17 @@ def _clock_hours(result: ColposcopyResult, truth: Flags) -> ClockHours:
 
 
 def _observation(
-    analyser: ColposcopyAnalyser, case: Case, result: ColposcopyResult, truth: Flags
+    analyser: Analyser, case: Case, result: ColposcopyResult, truth: Flags
 ) -> ColposcopyObservation:
     counts = analyser.manifest.provenance.class_counts
     total = counts.get("all")
+    assert result.model.threshold is not None
     return ColposcopyObservation(
         patient=pseudonym(case.patient),
         unfamiliar=warns_of_unfamiliar(result.warnings),
         is_exam=case.hours is not None,
         hours=_clock_hours(result, truth),
-        threshold=analyser.config.threshold,
+        threshold=result.model.threshold,
         biopsy_hours=result.biopsy_hours,
         training_shares=[counts.get(str(hour), 0) / total for hour in CLOCK] if total else None,
     )
@@ -167,6 +173,10 @@ def score(observations: Observations, bootstrap: Bootstrap) -> Measurements:
     sets = {prefix: _set_scores(truth, *answers[prefix], bootstrap) for prefix in ANSWERS}
     hours, middles = [item.hours for item in items], [item.about_the_middle for item in items]
     model, baseline = _ranking(hours), Ranking(list(truth), list(shares))
+    positive, flagged = truth.any(1), suspicious.any(1)
+    by_cervix = Ranking(
+        list(positive[:, None]), list(np.nan_to_num(probabilities).mean(1)[:, None])
+    )
     exams = sum(item.is_exam for item in items)
     found = Measurements(
         counts={name: n for name, n in (("pictures", len(items) - exams), ("exams", exams)) if n},
@@ -177,6 +187,10 @@ def score(observations: Observations, bootstrap: Bootstrap) -> Measurements:
             "hour_auc_within_a_picture": _auc_within(hours, bootstrap),
             "hour_auc_about_the_middle": _ranking(middles).areas(bootstrap.weights).auc,
             "hour_auc_within_a_picture_about_the_middle": _auc_within(middles, bootstrap),
+            "cervix_auc": by_cervix.areas(bootstrap.weights).auc,
+            "cervix_sensitivity": bootstrap.ratio(flagged & positive, positive),
+            "cervix_specificity": bootstrap.ratio(~flagged & ~positive, ~positive),
+            "dice": bootstrap.mean(np.array([item.dice for item in items], float)),
             "hours_marked": bootstrap.mean(truth.sum(1)),
             **{prefix + name: value for prefix in sets for name, value in sets[prefix].items()},
             "biopsy_hours_that_are_marked": sets["biopsy_"]["precision"],

@@ -39,10 +39,13 @@ from scopewise_training.methods.medvcr.settings import (
 )
 from scopewise_training.methods.medvcr.trainer import MedVCRTrainer
 from scopewise_training.settings import AugmentationSettings, Optimisation, merged
+from scopewise_training.tasks.mammography.masses import mass_graphs, train_masses
 from scopewise_training.tasks.mammography.scores import MammographyObservation
 
 
 class MammographySettings(MedVCRSettings):
+    outlines: bool = False
+    """A fine-tuned detector marks and grades masses, in place of MedVCR's learner."""
     augmentation: AugmentationSettings = AugmentationSettings(views=4, mirror=False, colour=0)
     learner: LearnerConfig = LearnerConfig(AdapterConfig(width=48, depth=0, dropout=0.3), layers=0)
     learner_training: Optimisation = Optimisation(steps=600, batch=16, weight_decay=0.1)
@@ -50,6 +53,7 @@ class MammographySettings(MedVCRSettings):
     @model_validator(mode="after")
     def _reads_stills(self) -> Self:
         require(self.backbone.clip == 1, "mammograms make no clips")
+        require(not self.outlines or self.backbone.decoder > 0, "outlines need a backbone.decoder")
         return self
 
 
@@ -68,6 +72,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "tiny": MEDVCR_TINY,
 }
 PRESETS["fine-tuned"] = merged(PRESETS["starter"], MEDVCR_FINE_TUNED)
+PRESETS["outlines"] = merged(PRESETS["fine-tuned"], {"outlines": True, "backbone": {"size": 512}})
 
 
 class MammographyRecipe(Recipe[MammographySettings]):
@@ -87,17 +92,24 @@ class MammographyRecipe(Recipe[MammographySettings]):
             yield "The training patients need both benign and malignant mammograms."
 
     def train(self, job: Job, settings: MammographySettings) -> TrainingResult:
+        config = MammographyConfig(
+            generator_size=settings.generator.size,
+            threshold=DEFAULT_THRESHOLD,
+            dual=settings.dual and not settings.outlines,
+            outlines=settings.outlines,
+        )
+        if settings.outlines:
+            return train_masses(job, settings, config)
         backbone = fine_tuned_backbone(job, settings, _labelled_pictures)
         extractor = FeatureExtractor(job, recompute=True, fine_tuned=backbone)
         table = breast_table(job, extractor, job.split.seen, settings.augmentation.views)
-        config = MammographyConfig(
-            generator_size=settings.generator.size, threshold=DEFAULT_THRESHOLD, dual=settings.dual
-        )
         return train_ensemble(
             MedVCRTrainer.create(job, extractor, table), config, _loss, _predictions
         )
 
     def served(self, run: Run, settings: MammographySettings, backbone: Backbone) -> ServedGraphs:
+        if settings.outlines:
+            return ServedGraphs(mass_graphs(run, settings, backbone), settings.steps)
         graphs = medvcr_graphs(run, settings, backbone, regions=1, outputs=1, frames=1)
         return ServedGraphs(graphs, settings.steps)
 

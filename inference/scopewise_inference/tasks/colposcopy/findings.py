@@ -1,0 +1,88 @@
+"""Derives a colposcopy's hours, outlines and extent from one map, so that they can't disagree.
+
+An hour's logit is the highest level at which the map still covers a small area of its sector. A
+lesion is where the map passes the threshold, in the hours that do.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import get_args
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from scopewise_inference.tasks.colposcopy.mapping import CervixMap
+from scopewise_media.clock import DEGREES_PER_HOUR, HOURS, Dial
+from scopewise_media.frame import Frame, Mask, Plane
+from scopewise_media.outlines import placed, trace
+from scopewise_schemas.results import Extent, HourScore, Lesion, Quadrant
+
+LEAST_AREA = 0.003
+"""This share of the map counts as a lesion in an hour, or in a quadrant."""
+NOT_IN_VIEW = -4.0
+"""This is the logit of an hour whose sector shows no cervix."""
+POINTS = 48
+
+
+@dataclass(frozen=True)
+class Findings:
+    probabilities: list[float]
+    """These are for hours 1 to 12."""
+    lesions: list[Lesion]
+    area: Mask
+    """It marks the lesions on the map's square."""
+    extent: Extent
+
+    @property
+    def hours(self) -> list[HourScore]:
+        return [HourScore(hour=h, probability=p) for h, p in enumerate(self.probabilities, 1)]
+
+
+def hour_logits(logits: Plane, sectors: NDArray[np.integer]) -> NDArray[np.float64]:
+    rank = round(LEAST_AREA * logits.size)
+    ranked = (np.sort(logits[sectors == hour])[-rank:] for hour in range(1, HOURS + 1))
+    return np.array([top[0] if top.size else NOT_IN_VIEW for top in ranked], np.float64)
+
+
+def find(
+    mapped: CervixMap,
+    frame: Frame,
+    dial: Dial,
+    probability: Callable[[float], float],
+    threshold: float,
+    level: float,
+) -> Findings:
+    """Read a map on a dial. `level` is the logit whose probability is the threshold."""
+    sectors = mapped.sectors(dial)
+    by_hour = hour_logits(mapped.logits, sectors)
+    probabilities = [*map(probability, by_hour)]
+    marked = np.flatnonzero(np.array(probabilities) >= threshold)
+    # Rounding may lift an hour to the threshold from just below the level.
+    area = (mapped.logits >= min([level, *by_hour[marked]])) & np.isin(sectors, marked + 1)
+    count, parts = cv2.connectedComponents(area.astype(np.uint8))
+    scored = []
+    for part in (parts == number for number in range(1, count)):
+        logit = min(mapped.logits[part].max(), by_hour[np.unique(sectors[part]) - 1].max())
+        scored.append((max(probability(logit), threshold), int(part.sum()), part))
+    scored.sort(key=lambda one: one[:2], reverse=True)
+    lesions = [
+        Lesion(score=score, **placed(mapped.in_picture(trace(part, POINTS)), frame), track=number)
+        for number, (score, _, part) in enumerate(scored, 1)
+    ]
+    extent = Extent(
+        quadrants=_quadrants(mapped, dial, area),
+        share=round(float(area.sum() / mapped.cervix.sum()), 3),
+        circles_os=len(marked) == HOURS,
+    )
+    return Findings(probabilities, lesions, area, extent)
+
+
+def _quadrants(mapped: CervixMap, dial: Dial, area: Mask) -> list[Quadrant]:
+    """Return the quadrants that hold at least half of the least area, as one of an hour's must."""
+    # Turned by half an hour, a dial's sectors end on the hours, three to a quadrant.
+    half_hour = DEGREES_PER_HOUR / 2 * (1 if dial.mirrored else -1)
+    sectors = mapped.sectors(Dial(dial.centre, dial.rotation_deg + half_hour, dial.mirrored))
+    sizes = np.bincount((sectors[area] - 1) // 3, minlength=4)
+    least = max(min(LEAST_AREA * area.size / 2, sizes.max()), 1)
+    return [name for name, size in zip(get_args(Quadrant), sizes, strict=True) if size >= least]

@@ -33,16 +33,16 @@ EVERY = 3
 WEIGHTS = (0, 0.25, 0.5, 1, 2, 4)
 
 
-def _flat(picture: Picture, region: Mask) -> Picture:
+def flat(picture: Picture, region: Mask) -> Picture:
     """Fill the region with the mean colour of its rim."""
     rim = (cv2.dilate(region.astype(np.uint8), np.ones((9, 9), np.uint8)) > 0) & ~region
     colour = picture[rim if rim.any() else region].mean(0).astype(np.uint8)
     return np.where(region[..., None], colour, picture)
 
 
-def _blurred(picture: Picture, region: Mask) -> Picture:
-    blurred = cv2.GaussianBlur(picture, (0, 0), max(np.sqrt(region.sum()) / 4, 1))
-    return np.where(region[..., None], blurred, picture)
+def blurred(picture: Picture, region: Mask) -> Picture:
+    smooth = cv2.GaussianBlur(picture, (0, 0), max(np.sqrt(region.sum()) / 4, 1))
+    return np.where(region[..., None], smooth, picture)
 
 
 def _logits(analyser: OutlineAnalyser, cases: list[Case]) -> Iterator[list[float]]:
@@ -62,7 +62,7 @@ def _redraws(analyser: OutlineAnalyser) -> dict[str, Callable[[Picture, Mask], P
     def generated(picture: Picture, region: Mask) -> Picture:
         return analyser._redraw(picture, region, Options(), 0)
 
-    return {"a constant": _flat, "a blur": _blurred, "the generator": generated}
+    return {"a constant": flat, "a blur": blurred, "the generator": generated}
 
 
 def _auc(table: np.ndarray, column: int, weight: float) -> float:

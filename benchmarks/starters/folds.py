@@ -21,7 +21,8 @@ class Fold:
     unseen: list[Case]
 
     def analyse_alone(self, sample: CaseSample) -> Analysis:
-        options = Options(stages=[sample.annotation.stage] if sample.annotation.stage else None)
+        stage, side = sample.annotation.stage, sample.annotation.side
+        options = Options(stages=[stage] if stage else None, sides=[side] if side else None)
         return self.analyser.analyse(Replay([sample], is_stills=True), options)
 
 

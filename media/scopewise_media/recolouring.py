@@ -1,6 +1,6 @@
-"""Gives acetowhite tissue the colour of healthy tissue, and keeps all else that a picture shows.
+"""Gives a lesion of the cervix the colour and grain of healthy tissue, in the picture's own light.
 
-A drawn patch in its place would lose the cervix's shape and wetness, and look airbrushed.
+The os and the glare stay. Without them a cervix looks airbrushed, and is no longer the patient's.
 """
 
 import cv2
@@ -8,41 +8,78 @@ import numpy as np
 
 from scopewise_media.frame import Mask, Picture, Plane, resize
 
-GRAIN, PATTERN, SHADING = 0.004, 0.012, 0.06
+GRAIN, PATTERN, SHADING = 0.004, 0.015, 0.06
 """These sigmas, as shares of a side, part a picture's grain, a lesion's pattern and the light."""
-PATTERN_KEPT = 0.45
-"""This share of the unevenness between those stays, since no tissue is perfectly even."""
-SHADING_KEPT = 0.6
-_DARKER = (0.2, 0.45)
-"""From the first to the second of these logs of green below the tissue about it, a pixel turns from
-tissue into the os, a fold or blood."""
-_GLINT = (0.1, 0.22)
+PATTERN_KEPT, SHADING_KEPT = 0.3, 0.6
+"""These shares of the tissue's own unevenness stay, since they give it its shape."""
+_BLUSH = np.array([0.5, 1, 0.9], np.float32)
+"""Healthy tissue's grain comes from its blood supply, which shows least in red."""
+_DARKER = (0.25, 0.55)
+"""Between these logs below the tissue about it, a pixel turns into the os, a fold or blood."""
+_GLINT = (0.18, 0.32)
 """Between these logs of green above its near surroundings, a pixel turns into a glint."""
+_GROOVE = (0.04, 0.14)
+"""Between these logs of green below them, it turns into a groove, as a shallow os is."""
+_OS_ITSELF, _ABOUT_THE_OS = (0.015, 0.06), (0.07, 0.15)
+"""The first distances from the os's centre are spared, and within the second all that is dark."""
 
 
-def plain_tissue(picture: Picture, cervix: Mask) -> Plane:
-    """Weigh each pixel from 1 for tissue to 0 for glare, blood, the os and deep shadow."""
-    green, side = _logs(picture)[..., 1], float(np.sqrt(cervix.size))
-    inside = cervix.astype(np.float32)
-    usual = np.maximum(_average(green, inside, 2 * SHADING * side), np.median(green[cervix]) - 0.15)
-    darker = _ramp(_blurred(usual - green, GRAIN * side / 2), _DARKER)
-    window = min(2 * round(2 * PATTERN * side) + 1, 255)
-    near = _logs(np.asarray(cv2.medianBlur(picture, window), np.uint8))[..., 1]
-    glint = np.maximum(_ramp(green - near, _GLINT), _ramp(picture.min(2), (215, 240)))
-    return np.asarray((1 - darker) * (1 - glint), np.float32)
+class CervixRetoucher:
+    def __init__(self, picture: Picture, cervix: Mask) -> None:
+        self._logs, self._side = _logs(picture), float(np.sqrt(cervix.size))
+        window = min(2 * round(2 * PATTERN * self._side) + 1, 255)
+        green = self._logs[..., 1]
+        near = _logs(np.asarray(cv2.medianBlur(picture, window), np.uint8))[..., 1]
+        # Tissue between two pools of blood is brighter than they are, and no glint.
+        glint = _ramp(green - np.maximum(near, np.median(green[cervix]) - 0.1), _GLINT)
+        self._groove = _ramp(near - green, _GROOVE)
+        self._glint = np.maximum(glint, _ramp(picture.min(2), (215, 240)))
+        self._shadow, bloody = (self._darker(channel, cervix) for channel in (0, 1))
+        self.tissue: Plane = (1 - bloody) * (1 - self._glint)
+        """It is 1 for plain tissue, and 0 for glare, blood, the os and deep shadow."""
 
+    def retouched(
+        self, healthy: Picture, opacity: Plane, os: np.ndarray, rng: np.random.Generator
+    ) -> Picture:
+        """Redraw what is opaque in the colours of the small `healthy`. `os` is in pixels."""
+        (height, width), side = opacity.shape, self._side
+        wanted = _blurred(resize(_logs(healthy), width, height), SHADING * side)
+        # Acid changes red the least, so red shows the light that falls on the tissue.
+        red = self._logs[..., 0]
+        fine, broad = (_average(red, self.tissue, sigma * side) for sigma in (PATTERN, SHADING))
+        light = SHADING_KEPT * (broad - wanted[..., 0]) + PATTERN_KEPT * (fine - broad)
+        grain = sum(self._grain(opacity, octave * GRAIN * side, rng) for octave in (1, 3))
+        drawn = wanted + light[..., None] + np.multiply.outer(grain, _BLUSH)
 
-def recoloured(picture: Picture, healthy: Picture, tissue: Plane, opacity: Plane) -> Picture:
-    """Move the tissue towards the colours of `healthy`, which may be small, where it is opaque."""
-    (height, width), side = opacity.shape, float(np.sqrt(opacity.size))
-    observed = _logs(picture)
-    wanted = _blurred(resize(_logs(healthy), width, height), 2 * PATTERN * side)
-    fine, broad = (_average(observed, tissue, sigma * side) for sigma in (GRAIN, SHADING))
-    # Acid changes red the least, so red shows the light that falls on the tissue.
-    light = SHADING_KEPT * (broad - wanted)[..., :1]
-    uneven = PATTERN_KEPT * (fine - broad)[..., :1]
-    change = np.clip(wanted + light + uneven - fine, -0.5, 0.2) * (opacity * tissue)[..., None]
-    return np.asarray(np.clip(np.rint(np.exp(observed + change) - 8), 0, 255), np.uint8)
+        from_os = np.hypot(np.arange(width) - os[0], np.arange(height)[:, None] - os[1]) / side
+        is_dark = np.maximum(1 - self.tissue, self._groove)
+        spared = np.max(
+            [
+                0.85 * (1 - _ramp(from_os, _OS_ITSELF)),
+                is_dark * (1 - _ramp(from_os, _ABOUT_THE_OS)),
+                self._shadow,
+            ],
+            axis=0,
+        )
+        weight = (opacity * (1 - spared) * (1 - self._glint))[..., None]
+        levels = np.exp(self._logs + weight * (drawn - self._logs)) - 8
+        return np.asarray(np.clip(np.rint(levels), 0, 255), np.uint8)
+
+    def _darker(self, channel: int, cervix: Mask) -> Plane:
+        levels = self._logs[..., channel]
+        about = _average(levels, cervix.astype(np.float32), 2 * SHADING * self._side)
+        usual = np.maximum(about, np.median(levels[cervix]) - 0.15)
+        return _ramp(_blurred(usual - levels, GRAIN * self._side / 2), _DARKER)
+
+    def _grain(self, opacity: Plane, sigma: float, rng: np.random.Generator) -> Plane:
+        """Return noise that is as strong, at this scale, as the grain of the tissue which stays."""
+        green = np.ascontiguousarray(self._logs[..., 1])
+        band = _blurred(green, sigma / 3) - _blurred(green, sigma)
+        own = abs(band[(opacity < 1) & (self.tissue > 0.9)])
+        noise = _blurred(rng.standard_normal(green.shape, np.float32), sigma / 2.5)
+        noise -= _blurred(noise, 2 * sigma)
+        strength = np.median(own) / max(np.median(abs(noise)), 1e-6) if own.size else 0
+        return np.asarray(strength * noise, np.float32)
 
 
 def _logs(picture: Picture) -> Plane:
@@ -57,12 +94,10 @@ def _blurred(levels: Plane, sigma: float) -> Plane:
     """Blur at a lower resolution where the sigma allows it, which is far quicker."""
     (height, width), step = levels.shape[:2], max(sigma / 4, 1)
     small = resize(levels, max(round(width / step), 1), max(round(height / step), 1))
-    return resize(
-        np.asarray(cv2.GaussianBlur(small, (0, 0), sigma / step), np.float32), width, height
-    )
+    blurred = np.asarray(cv2.GaussianBlur(small, (0, 0), sigma / step), np.float32)
+    return resize(blurred, width, height)
 
 
 def _average(levels: Plane, weights: Plane, sigma: float) -> Plane:
-    weights = (weights + np.float32(1e-3)).reshape(weights.shape + (1,) * (levels.ndim - 2))
-    weights = np.broadcast_to(weights, levels.shape)
-    return _blurred(levels * weights, sigma) / _blurred(np.ascontiguousarray(weights), sigma)
+    weights = weights + np.float32(1e-3)
+    return _blurred(levels * weights, sigma) / _blurred(weights, sigma)

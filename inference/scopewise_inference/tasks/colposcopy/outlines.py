@@ -28,7 +28,7 @@ from scopewise_inference.tasks.colposcopy.preprocessing import FLIPS, REFERENCE,
 from scopewise_media.clock import Dial, draw_clock
 from scopewise_media.frame import Frame, Mask, Picture, resize
 from scopewise_media.outlines import draw_outlines, within_crop
-from scopewise_media.recolouring import plain_tissue, recoloured
+from scopewise_media.recolouring import CervixRetoucher
 from scopewise_schemas.base import Stage
 from scopewise_schemas.manifest import ColposcopyConfig
 from scopewise_schemas.options import Options
@@ -41,8 +41,6 @@ FEATHER = 0.035
 """A redrawn area fades out over this share of the cervix's width, beyond its outline."""
 LEAST_HEALTHY = 0.08
 """At least this share of the cervix must be left to take the colour from."""
-LEAST_FALL = 0.3
-"""Redrawn, the lesions' mean logit must fall by this much."""
 SHARPEST_ONLY = Notice(
     code="sharpest_stills", message=f"Only the {MOST_STILLS} sharpest acetic stills were judged."
 )
@@ -161,14 +159,11 @@ class AcetowhiteAnalyser(CounterfactualAnalyser):
         benign = self.redraw(frame.picture, mapped, found.area, options)
         if benign is None:
             return [withheld("the cervix", "too little healthy tissue is in view to draw from")]
-        before, after = (
-            self.mapper.map_within(picture, mapped.box, mapped.cervix, FLIPS[:1])
-            .logits[found.area]
-            .mean()
-            for picture in (frame.picture, benign)
-        )
-        if before - after < LEAST_FALL:
-            return [withheld("the cervix", "redrawn, the area looked no more benign to the model")]
+        again = self.mapper.map_within(benign, mapped.box, mapped.cervix, FLIPS[:1]).logits
+        if self.probability(np.median(again[found.area])) >= (
+            options.threshold or self.config.threshold
+        ):
+            return [withheld("the cervix", "the model still finds a lesion where it was redrawn")]
         add_counterfactual(images, frame, benign)
         return []
 
@@ -180,10 +175,11 @@ class AcetowhiteAnalyser(CounterfactualAnalyser):
         height, width = crop.shape[:2]
         beyond = np.asarray(cv2.distanceTransform((~area).astype(np.uint8), cv2.DIST_L2, 5))
         opacity = np.clip(2 - beyond / (FEATHER * SIDE), 0, 1).astype(np.float32)
-        tissue = plain_tissue(crop, resize(mapped.cervix.astype(np.float32), width, height) > 0)
+        cervix = resize(mapped.cervix.astype(np.float32), width, height) > 0
+        retoucher = CervixRetoucher(crop, cervix)
         is_healthy = (
             resize(mapped.cervix * (opacity < 0.5).astype(np.float32), size, size)
-            * resize(tissue, size, size)
+            * resize(retoucher.tissue, size, size)
             > 0.9
         )
         if is_healthy.mean() < LEAST_HEALTHY * mapped.cervix.mean():
@@ -196,8 +192,11 @@ class AcetowhiteAnalyser(CounterfactualAnalyser):
             np.uint8
         )
         benign = picture.copy()
-        mapped.box.crop(benign)[...] = recoloured(
-            crop, own_colours, tissue, resize(opacity, width, height)
+        mapped.box.crop(benign)[...] = retoucher.retouched(
+            own_colours,
+            resize(opacity, width, height),
+            mapped.os - mapped.box[:2],
+            np.random.default_rng(options.seed),
         )
         return benign
 

@@ -34,7 +34,8 @@ RELEASED = Path(__file__).parents[1] / "release" / "eca5857" / "bundles"
         ("surgery-phantom", {"metadiff"}),
         ("surgery-starter", {"trunk", "metadiff"}),
         ("colonoscopy-starter", {"trunk", "generator", "lesion_head"}),
-        ("colposcopy-starter", {"trunk", "generator", "os_finder", "learner", "learner-4"}),
+        ("colposcopy-starter", {"trunk", "generator", "cervix_finder", "acetowhite-4"}),
+        ("mammography-starter", {"trunk", "generator", "lesion_head"}),
     ],
 )
 def test_a_shipped_model_is_rebuilt_so_that_it_reproduces_its_graphs(name, networks):
@@ -66,6 +67,20 @@ def test_a_shipped_detector_is_fine_tuned_by_name(scopewise):
     for stage in printed["stages"].values():
         assert stage["validation_loss"] > 0
         assert "validation_loss" in Path(stage["table"]).read_text()
+
+
+def test_a_preset_takes_the_size_of_the_earlier_dinov2_unless_one_is_set():
+    bundle = Bundle.open(SHIPPED_BUNDLES / "colposcopy-starter")
+    settings = json.loads((bundle.folder / "training.json").read_text())["settings"]
+    record = make_plan(Task.COLPOSCOPY, "phantom", "starter", settings | {"phantoms": 1}).record()
+    earlier = Run(bundle.folder, record.model_copy(update={"config": bundle.manifest.config}))
+
+    def size(**changes):
+        changes["phantoms"] = 1
+        plan = make_plan(Task.COLPOSCOPY, "phantom", "starter", changes, earlier=earlier)
+        return plan.settings.backbone.size
+
+    assert (size(), size(backbone={"size": 112})) == (bundle.manifest.preprocessing.size, 112)
 
 
 def test_what_is_no_model_of_the_task_is_refused(scopewise):

@@ -30,6 +30,7 @@ from scopewise_training.engine.distributed import accelerator
 from scopewise_training.engine.job import Job
 from scopewise_training.engine.weight_files import WeightsNotFoundError, described
 from scopewise_training.settings import (
+    DINOV2,
     FEATURES,
     PATCHES,
     About,
@@ -217,6 +218,11 @@ def make_plan(
         inherited = {} if preset else earlier.record.settings | {"split": chosen["split"]}
         if not preset and earlier.record.has_decoder:  # It has one member, which they calibrate.
             inherited["split"] = SplitSettings().model_dump()
+        before = current_spelling(earlier.record.settings)["backbone"]
+        if preset and before["name"] == chosen["backbone"]["name"] == DINOV2:
+            inherited["backbone"] = {
+                "size": before["size"]
+            }  # Its position embeddings fit no other.
         # A licence binds what is derived from a model, but the data is new.
         terms = earlier.record.provenance.model_dump(include={"intended_use", "licence", "credit"})
         inherited["about"] = terms | {"trained_on": "", "limits": ""}

@@ -68,6 +68,11 @@ class MedVCRSettings(TrainingSettings):
     def rule_batch(self) -> int:
         return math.ceil(self.rule_share * self.learner_training.batch)
 
+    @property
+    def is_ablated(self) -> bool:
+        """Say whether the dual prediction or a rule is changed, which only the learner has."""
+        return not self.dual or self.rules != RuleConfig()
+
     def changes_for(self, features: FeatureShape) -> dict[str, Any]:
         without_generator = {"dual": False, "rules": {"separability": 0, "alignment": 0}}
         return super().changes_for(features) | without_generator

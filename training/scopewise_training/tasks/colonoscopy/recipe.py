@@ -20,7 +20,7 @@ from scopewise_inference.tasks.colonoscopy.analyser import smoothed
 from scopewise_models.backbones import Backbone
 from scopewise_models.medvcr.generator import Health
 from scopewise_models.medvcr.learner import FrameOutput
-from scopewise_models.medvcr.losses import TOP_SNIPPETS, RuleConfig, weak_loss
+from scopewise_models.medvcr.losses import TOP_SNIPPETS, weak_loss
 from scopewise_schemas.base import Seconds
 from scopewise_schemas.manifest import ColonoscopyConfig
 from scopewise_training.calibration import DEFAULT_THRESHOLD, LesionPredictions, recalibrate_lesions
@@ -145,8 +145,7 @@ class ColonoscopyRecipe(Recipe[ColonoscopySettings]):
         placed = any(one.load_mask for case in split.train for one in case.annotations)
         if settings.backbone.decoder and not (by_frame and placed):
             yield "Outlines need some masks or boxes, and supervision by frame."
-        learner_only = settings.mining or not settings.dual or settings.rules != RuleConfig()
-        if settings.backbone.decoder and learner_only:
+        if settings.backbone.decoder and (settings.mining or settings.is_ablated):
             yield "A model with outlines uses no `mining`, `dual` or `rules`. Leave them out."
         clear_frames = by_frame and any(
             s.lesion is False for c in split.train for s in c.annotations

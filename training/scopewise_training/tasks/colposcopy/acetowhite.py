@@ -20,6 +20,7 @@ from scopewise_training.calibration import (
     LesionPredictions,
     calibrate_lesions,
     fit_ood_summary,
+    has_both_kinds,
     lesion_scores,
     patient_weights,
     weighted_quantile,
@@ -42,6 +43,10 @@ from scopewise_training.tasks.colposcopy.views import MAP_SIDE, cache_views, cer
 FINDER, MAPPER = "cervix_finder", "acetowhite"
 LEFT_ALONE = 0.88
 """No lesion reaches `redraw_from` in this share of the calibration patients' normal pictures."""
+UNCALIBRATED = {
+    "uncalibrated": "This model had no held-out hours both with and without a lesion, so its "
+    "probabilities and threshold are not calibrated."
+}
 
 
 @dataclass(frozen=True)
@@ -98,6 +103,7 @@ def train_acetowhite(
         fit_ood_summary([*firsts], signatures),
         lesion_scores(predictions),
         class_counts={str(hour): n for hour, n in enumerate(hours, 1)} | {"all": len(rows)},
+        caveats={} if has_both_kinds(predictions) else UNCALIBRATED,
     )
 
 

@@ -81,6 +81,11 @@ class ColposcopyRecipe(Recipe[ColposcopySettings]):
             yield "The training patients need acetic or iodine pictures."
         elif settings.outlines and stages and stages.isdisjoint({None, Stage.ACETIC}):
             yield "A model with outlines learns from acetic pictures, and there is none."
+        if settings.outlines and (settings.is_ablated or settings.head != "sectors"):
+            yield (
+                "A model with outlines uses no `head`, `dual` or `rules`. Leave them out, or set "
+                "outlines=false for MedVCR's learner."
+            )
 
     def train(self, job: Job, settings: ColposcopySettings) -> TrainingResult:
         if settings.outlines:

@@ -62,7 +62,8 @@ class ColposcopySettings(MedVCRSettings):
         is_frozen = (backbone.tuned, backbone.decoder, backbone.clip) == ("none", 0, 1)
         require(
             not self.outlines or (is_frozen and not backbone.features),
-            "outlines need pictures, and a frozen backbone that reads one at a time",
+            "outlines need pictures, and a frozen backbone that reads one at a time. "
+            "For any other, set outlines=false",
         )
         return self
 

@@ -25,6 +25,7 @@ from scopewise_media.tasks.mammography import breast_tissue
 from scopewise_models.backbones import Backbone
 from scopewise_models.masses import MassHead, MassTargets, mass_losses
 from scopewise_models.medvcr.generator import Health
+from scopewise_schemas.errors import InputError
 from scopewise_schemas.manifest import MammographyConfig
 from scopewise_training.calibration import (
     LesionPredictions,
@@ -82,6 +83,10 @@ class _Validated(NamedTuple):
 
 def train_masses(job: Job, settings: MedVCRSettings, config: MammographyConfig) -> TrainingResult:
     breasts, held_out = (cache_breasts(job, c) for c in (job.split.train, job.split.validation))
+    if job.earlier is None and not breasts.load("ellipses").any():
+        raise InputError(
+            "A model with outlines needs some masks of masses, or --from such a model."
+        )
     batches = partial(Patches, breasts, settings.fine_tuning.batch)
     validate = partial(_validate, job, held_out) if held_out else None
     detector = train_detector(job, settings, Objective(MassHead, batches, mass_losses, validate))
@@ -102,7 +107,7 @@ def train_masses(job: Job, settings: MedVCRSettings, config: MammographyConfig) 
         for case in job.track(job.split.validation, "Calibrating")
         for one in _validated(job, detector, case)
     ]
-    config = _calibrate_masses(config, validated)
+    config = _calibrate_masses(config, validated, job.earlier)
     predictions = [
         LesionPredictions(
             one.patient,
@@ -173,9 +178,12 @@ def _validated(job: Job, detector: Detector, case: Case) -> Iterator[_Validated]
 
 
 def _calibrate_masses(
-    config: MammographyConfig, breasts: Sequence[_Validated]
+    config: MammographyConfig, breasts: Sequence[_Validated], earlier: Run | None
 ) -> MammographyConfig:
-    """Fit the probability that a candidate is a mass, and the threshold for marking it."""
+    """Fit the probability that a candidate is a mass, and the threshold for marking it.
+
+    Without masks to fit them on, those of the earlier model stay.
+    """
     marked = [
         LesionPredictions(
             one.patient, one.are_masses, np.array([c.mass_logit for c in one.candidates])
@@ -184,7 +192,9 @@ def _calibrate_masses(
         if one.are_masses is not None
     ]
     if not has_both_kinds(marked):
-        return config
+        before = earlier.record.config if earlier and earlier.record.config else config
+        kept = before.model_dump(include={"mass_scale", "mass_shift", "mass_threshold"})
+        return config.model_copy(update=kept)
     fitted = calibrate_lesions(config, marked)
     false = np.sort(np.concatenate([one.logits[~one.truth] for one in marked]))[::-1]
     allowed = false[min(int(FALSE_MARKS * len(marked)), len(false) - 1)]

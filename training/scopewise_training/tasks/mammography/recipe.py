@@ -90,6 +90,11 @@ class MammographyRecipe(Recipe[MammographySettings]):
     ) -> Iterator[str]:
         if len({name for case in split.train for name in self.classes(case)}) < 2:
             yield "The training patients need both benign and malignant mammograms."
+        if settings.outlines and settings.is_ablated:
+            yield (
+                "A model with outlines uses no `dual` or `rules`. Leave them out, or set "
+                "outlines=false for MedVCR's learner."
+            )
 
     def train(self, job: Job, settings: MammographySettings) -> TrainingResult:
         config = MammographyConfig(

@@ -78,12 +78,12 @@ class CervixRetoucher:
         own = abs(band[(opacity < 1) & (self.tissue > 0.9)])
         noise = _blurred(rng.standard_normal(green.shape, np.float32), sigma / 2.5)
         noise -= _blurred(noise, 2 * sigma)
-        strength = np.median(own) / max(np.median(abs(noise)), 1e-6) if own.size else 0
+        strength = np.median(own) / np.maximum(np.median(abs(noise)), 1e-6) if own.size else 0
         return np.asarray(strength * noise, np.float32)
 
 
 def _logs(picture: Picture) -> Plane:
-    return np.log(picture + np.float32(8))
+    return np.asarray(np.log(picture + np.float32(8)), np.float32)
 
 
 def _ramp(levels: np.ndarray, ends: tuple[float, float]) -> Plane:

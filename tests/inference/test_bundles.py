@@ -5,18 +5,19 @@ import onnxruntime
 import pytest
 
 from scopewise import SHIPPED_BUNDLES
-from scopewise_inference.bundle import Bundle, BundleError
+from scopewise_inference.bundle import COMMON_FOLDER, Bundle, BundleError
 from scopewise_inference.registry import ModelRegistry, open_analyser
 from scopewise_inference.runtime.providers import CUDA, Runtime
 from scopewise_media.phantoms import phantom
 from scopewise_schemas.base import Task
 from scopewise_schemas.errors import InputError
+from scopewise_schemas.manifest import NEWEST_BUNDLE_FORMAT
 from scopewise_training.card import model_card
 from tests.inference.recordings import blacked_out, film
 
 TASKS = ["colonoscopy", "colposcopy", "surgery"]
 ON_VIDEO = [f"{task}-{kind}" for task in TASKS for kind in ("phantom", "starter")]
-SHIPPED = sorted([*ON_VIDEO, "mammography-phantom"])
+SHIPPED = sorted(f"{task}-{kind}" for task in Task for kind in ("phantom", "starter"))
 needs_no_gpu = pytest.mark.skipif(
     CUDA in onnxruntime.get_available_providers(), reason="This ONNX Runtime has CUDA."
 )
@@ -73,7 +74,6 @@ def test_the_starter_is_the_default_and_repeats_itself(task, registry, analyse, 
         (lambda folder: (folder / "manifest.json").write_text("{"), "damaged manifest"),
         (lambda folder: edit_manifest(folder, lambda m: m.pop("schedule")), "schedule"),
         (lambda folder: edit_manifest(folder, lambda m: m["graphs"].pop("trunk")), "no trunk"),
-        (lambda folder: edit_manifest(folder, lambda m: m.update(format=99)), "Upgrade"),
         (
             lambda folder: edit_manifest(folder, lambda m: m["config"]["phases"].pop()),
             "does not fit",
@@ -94,6 +94,28 @@ def test_a_damaged_bundle_is_refused_with_its_cause(damage, cause, copy):
     damage(copy)
     with pytest.raises(BundleError, match=cause):
         ModelRegistry([copy.parent], Runtime("cpu")).warm_up()
+
+
+def test_a_bundle_of_the_next_format_is_refused_whatever_it_holds(copy):
+    newer = NEWEST_BUNDLE_FORMAT + 1
+    edit_manifest(copy, lambda manifest: manifest.update(format=newer, config="unknown"))
+    with pytest.raises(BundleError, match=rf"has format {newer}.*up to {newer - 1}\. Upgrade"):
+        Bundle.open(copy)
+
+
+def test_a_bundle_of_format_2_is_served(registry):
+    """No smaller one is stored. If this one is shipped anew, keep its old files in `tests`."""
+    assert Bundle.open(SHIPPED_BUNDLES / "colonoscopy-phantom").manifest.format == 2
+    assert registry.analyser(Task.COLONOSCOPY, "colonoscopy-phantom").model.outlines
+
+
+def test_a_shared_graph_is_read_from_the_common_folder(copy):
+    bundle, content = Bundle.open(copy), (copy / "trunk.onnx").read_bytes()
+    (common := copy.parent / COMMON_FOLDER).mkdir()
+    (copy / "trunk.onnx").rename(common / f"{bundle.manifest.graphs['trunk'].sha256}.onnx")
+
+    assert bundle.read_graph("trunk") == content
+    assert len(ModelRegistry([copy.parent], Runtime("cpu")).models()) == 1
 
 
 def test_two_different_bundles_may_not_share_a_name(copy):

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from scopewise_media.outlines import fill_outlines
 from scopewise_media.phantoms import ColposcopyPhantom
 from scopewise_schemas.base import Stage
 from scopewise_schemas.errors import InputError
@@ -110,9 +111,17 @@ def test_a_given_time_is_the_keyframe(analyse, video):
     assert result.images[0].time_s == time_s
 
 
-def test_the_starter_says_what_it_learned_from_and_what_it_left_out(analyse, video, still):
+def test_the_starter_outlines_a_video_and_says_what_it_left_out(analyse, video, still):
     result = analyse("colposcopy", video, model="starter").result
-    assert [keyframe.stage for keyframe in result.keyframes if keyframe.used] == [Stage.ACETIC]
+    assert [keyframe.stage for keyframe in result.keyframes if keyframe.used] == [
+        Stage.SALINE,
+        Stage.ACETIC,
+    ]
+    assert result.biopsy_hours[0] in TRUTH.biopsy_hours
+    assert (
+        fill_outlines(result.lesions, 384, 288)[TRUTH.lesion_mask(result.stills[0].time_s)].mean()
+        > 0.5
+    )
     assert {"not_biopsy_sites", "unused_stage"} <= {warning.code for warning in result.warnings}
     assert not analyse("colposcopy", still(Stage.IODINE), model="starter").result.assessed
 

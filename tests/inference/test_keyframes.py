@@ -277,6 +277,12 @@ def test_four_stills_of_one_view_are_put_in_their_stages(seed):
     assert codes(staging) == ["assumed_stage"]
 
 
+@pytest.mark.parametrize("seed", [5, 6])
+def test_the_strict_guess_knows_saline_by_one_small_lesion(seed):
+    staging = stage_stills(stills(still(SALINE, seed), still(ACETIC, seed)), None, most_acetic=24)
+    assert times(staging) == {SALINE: 0, ACETIC: 1}
+
+
 def test_other_stills_are_taken_as_acetic_with_a_warning():
     frames = stills(still(IODINE), soft(np.flipud(still(SALINE))), still(ACETIC))
     staging = stage_stills(frames, None)

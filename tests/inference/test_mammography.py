@@ -3,6 +3,8 @@ import pytest
 from scipy.special import logit
 from sklearn.metrics import roc_auc_score
 
+from scopewise import SHIPPED_BUNDLES
+from scopewise_inference.registry import ModelRegistry
 from scopewise_media.frame import resize
 from scopewise_media.phantoms import MammographyPhantom, SurgeryPhantom
 from scopewise_media.stills import encode_png
@@ -182,7 +184,8 @@ def test_a_video_is_refused(examine, tmp_path):
 
 
 def test_the_phantom_model_is_never_the_default(registry):
+    alone = ModelRegistry([SHIPPED_BUNDLES / "mammography-phantom"], registry.runtime)
     with pytest.raises(
         InputError, match=r"scopewise train mammography.*named.*mammography-phantom"
     ):
-        registry.analyser(Task.MAMMOGRAPHY)
+        alone.analyser(Task.MAMMOGRAPHY)

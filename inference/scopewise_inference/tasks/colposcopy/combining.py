@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
 from scopewise_inference.tasks.colposcopy.mapping import SIDE, CervixMap
 from scopewise_inference.tasks.colposcopy.preprocessing import GLARE, UNLIT
@@ -12,11 +13,12 @@ from scopewise_media.frame import Plane
 
 SEAM = SIDE / 60
 """The edge of what another picture shows is softened with this sigma."""
-WHITENING, EVIDENCE = (0, 0.03, 0.1), (-2, 0, 1)
+WHITENING, EVIDENCE = (0, 0.015, 0.03, 0.1), (-4, -1, 0, 1)
 """A whitening of the first changes a logit by the second. No real pair has set these."""
 CLEAR = 0.1
 """Two probabilities conflict if they lie at least this far on either side of the threshold."""
 CONFLICTS = 3
+"""A picture disagrees from this many hours up."""
 
 
 def combined(key: CervixMap, others: Sequence[CervixMap]) -> CervixMap:
@@ -57,10 +59,13 @@ def _smoothed(plane: Plane, sigma: float) -> Plane:
 
 
 def agreements(probabilities: Sequence[Sequence[float]], threshold: float) -> list[bool]:
-    """Tell for each picture whether its hours fit the median of the other pictures'."""
+    """Tell for each picture whether it fits most others, by hour and in having any lesion."""
     margins = np.array(probabilities) - threshold
-    if len(margins) < 2:
-        return [True] * len(margins)
-    others = np.array([np.median(np.delete(margins, n, 0), 0) for n in range(len(margins))])
-    conflicts = (margins * others < 0) & (np.minimum(abs(margins), abs(others)) >= CLEAR)
-    return [bool(count < CONFLICTS) for count in conflicts.sum(1)]
+    by_hour, at_all = _conflicts(margins), _conflicts(margins.max(1))
+    return [bool(agrees) for agrees in (by_hour.sum(1) < CONFLICTS) & ~at_all]
+
+
+def _conflicts(margins: NDArray[np.float64]) -> NDArray[np.bool_]:
+    """Mark each picture's margins that most other pictures clearly contradict."""
+    verdicts = np.sign(margins) * (abs(margins) >= CLEAR)
+    return np.asarray((verdicts[:, None] * verdicts < 0).sum(1) > (len(margins) - 1) / 2)

@@ -23,6 +23,8 @@ LEAST_AREA = 0.003
 NOT_IN_VIEW = -4.0
 """This is the logit of an hour whose sector shows no cervix."""
 POINTS = 48
+MOST_LARGEST = 12
+"""So many of the largest areas are lesions, and besides them the highest of each marked hour."""
 
 
 @dataclass(frozen=True)
@@ -56,13 +58,15 @@ def find(
     """Read a map on a dial. `level` is the logit whose probability is the threshold."""
     sectors = mapped.sectors(dial)
     by_hour = hour_logits(mapped.logits, sectors)
-    probabilities = [*map(probability, by_hour)]
+    # However low the threshold, an hour that shows no cervix can't hold a lesion.
+    in_view = np.isin(np.arange(1, HOURS + 1), sectors)
+    probabilities = np.where(in_view, [*map(probability, by_hour)], 0).tolist()
     marked = np.flatnonzero(np.array(probabilities) >= threshold)
     # Rounding may lift an hour to the threshold from just below the level.
-    area = (mapped.logits >= min([level, *by_hour[marked]])) & np.isin(sectors, marked + 1)
-    count, parts = cv2.connectedComponents(area.astype(np.uint8))
-    scored = []
-    for part in (parts == number for number in range(1, count)):
+    passes = (mapped.logits >= min([level, *by_hour[marked]])) & np.isin(sectors, marked + 1)
+    scored, area = [], np.zeros_like(passes)
+    for part in _main_parts(passes, mapped.logits, sectors):
+        area |= part
         logit = min(mapped.logits[part].max(), by_hour[np.unique(sectors[part]) - 1].max())
         scored.append((max(probability(logit), threshold), int(part.sum()), part))
     scored.sort(key=lambda one: one[:2], reverse=True)
@@ -71,18 +75,31 @@ def find(
         for number, (score, _, part) in enumerate(scored, 1)
     ]
     extent = Extent(
-        quadrants=_quadrants(mapped, dial, area),
-        share=round(float(area.sum() / mapped.cervix.sum()), 3),
+        quadrants=_quadrants(mapped, dial, area, sectors),
+        share=max(round(float(area.sum() / mapped.cervix.sum()), 3), 0.001 * bool(lesions)),
         circles_os=len(marked) == HOURS,
     )
     return Findings(probabilities, lesions, area, extent)
 
 
-def _quadrants(mapped: CervixMap, dial: Dial, area: Mask) -> list[Quadrant]:
-    """Return the quadrants that hold at least half of the least area, as one of an hour's must."""
+def _main_parts(area: Mask, logits: Plane, sectors: NDArray[np.integer]) -> list[Mask]:
+    """Split an area into its connected parts, and leave out a speckled map's many small ones."""
+    _, parts, stats, _ = cv2.connectedComponentsWithStats(area.astype(np.uint8))
+    largest = 1 + np.argsort(-stats[1:, cv2.CC_STAT_AREA], kind="stable")[:MOST_LARGEST]
+    in_hours = (area & (sectors == hour) for hour in np.unique(sectors[area]))
+    highest = [parts[inside][logits[inside].argmax()] for inside in in_hours]
+    return [parts == number for number in sorted({*largest, *highest})]
+
+
+def _quadrants(
+    mapped: CervixMap, dial: Dial, area: Mask, sectors: NDArray[np.integer]
+) -> list[Quadrant]:
+    """Return the quadrants that hold half of the least area, or most of an hour's lesions."""
     # Turned by half an hour, a dial's sectors end on the hours, three to a quadrant.
     half_hour = DEGREES_PER_HOUR / 2 * (1 if dial.mirrored else -1)
-    sectors = mapped.sectors(Dial(dial.centre, dial.rotation_deg + half_hour, dial.mirrored))
-    sizes = np.bincount((sectors[area] - 1) // 3, minlength=4)
-    least = max(min(LEAST_AREA * area.size / 2, sizes.max()), 1)
-    return [name for name, size in zip(get_args(Quadrant), sizes, strict=True) if size >= least]
+    turned = mapped.sectors(Dial(dial.centre, dial.rotation_deg + half_hour, dial.mirrored))
+    quadrants, hours = (turned[area] - 1) // 3, sectors[area]
+    held = np.bincount(quadrants, minlength=4) >= LEAST_AREA * area.size / 2
+    for hour in np.unique(hours):
+        held[np.bincount(quadrants[hours == hour]).argmax()] = True
+    return [name for name, holds in zip(get_args(Quadrant), held, strict=True) if holds]

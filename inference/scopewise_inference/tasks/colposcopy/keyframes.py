@@ -5,6 +5,9 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+import cv2
+import numpy as np
+
 from scopewise_inference.reader import FrameReader
 from scopewise_inference.tasks.colposcopy.scenes import Scene, SceneList, VideoScenes
 from scopewise_inference.tasks.colposcopy.views import (
@@ -28,6 +31,12 @@ CENTRE_ELSEWHERE = Notice(
 SAME_TIME_S = 0.01
 _NEAR_S = 1.0
 _SHORTEST_LAST_FRAME_S = 0.5
+_CLEARLY_WHITER = 0.015
+_PATCH_WHITENING = 0.12
+"""In the log of green over red, a phantom's lesion gains 0.24 or more, and a retake up to 0.1."""
+_PATCH = np.ones((5, 5), np.uint8)
+_LARGEST_SHIFT = 8
+"""These two are in a thumbnail's pixels."""
 _GREEN_FILTER = Notice(
     code="green_filter",
     message="Views through a green filter were left out: add a white-light view after acetic acid.",
@@ -73,10 +82,10 @@ def with_centre_checked(options: Options, judged_s: float) -> tuple[Options, lis
     return options, []
 
 
-def find_stages(reader: FrameReader, options: Options, most_stills: int = KEPT) -> Keyframes:
+def find_stages(reader: FrameReader, options: Options, most_acetic: int | None = None) -> Keyframes:
     frames = (frame for frame, _ in reader.frames())
     if reader.source.is_stills:
-        return stage_stills(frames, options.stages, most_stills)
+        return stage_stills(frames, options.stages, most_acetic)
     return stage_video(frames, options.stage_times_s or {})
 
 
@@ -130,13 +139,17 @@ def stage_video(frames: Iterable[Frame], given: Mapping[Stage, float]) -> Keyfra
 
 
 def stage_stills(
-    frames: Iterable[Frame], stages: Sequence[Stage] | None, most: int = KEPT
+    frames: Iterable[Frame], stages: Sequence[Stage] | None, most_acetic: int | None = None
 ) -> Keyframes:
-    """Find the keyframes among stills. `stages` names each file's stage, if the user knows it."""
+    """Find the keyframes among stills. `stages` names each file's stage, if the user knows it.
+
+    `most_acetic` is for a model that judges every acetic still. So many are kept, and none is
+    guessed to be of another stage on weak evidence.
+    """
     if stages is None:
-        return _guess_stills((View.of(frame) for frame in frames if not frame.fault), most)
-    plain = {stage: BestViews(most=most) for stage in Stage}
-    filtered: dict[Stage, BestViews] = defaultdict(BestViews)
+        return _guess_stills((View.of(frame) for frame in frames if not frame.fault), most_acetic)
+    plain = defaultdict(BestViews, {Stage.ACETIC: BestViews(most=most_acetic or KEPT)})
+    filtered = defaultdict(BestViews, {Stage.ACETIC: BestViews(most=most_acetic or KEPT)})
     for frame, stage in zip(frames, stages, strict=True):
         if not frame.fault:
             view = View.of(frame)
@@ -149,15 +162,21 @@ def stage_stills(
     return _staging({stage: _sharpest(stage, best[stage], "given") for stage in Stage}, [])
 
 
-def _guess_stills(views: Iterable[View], most: int) -> Keyframes:
+def _guess_stills(views: Iterable[View], most_acetic: int | None) -> Keyframes:
     unstained = SceneList()
     others: dict[Appearance, BestViews] = defaultdict(BestViews)
+    if most_acetic:
+        for appearance in (Appearance.UNSTAINED, Appearance.MONOCHROME):
+            others[appearance] = BestViews(most=most_acetic)
     for view in views:
-        if view.features.appearance is Appearance.UNSTAINED:
-            unstained.add(Scene(view, most))
+        if view.features.appearance is Appearance.UNSTAINED and not most_acetic:
+            unstained.add(Scene(view))
         else:
             others[view.features.appearance].extend([view])
-    best = {stage: _views(scenes, most) for stage, scenes in unstained.stages().items()}
+    if most_acetic:
+        best = _acetic_unless_paired(others[Appearance.UNSTAINED].views)
+    else:
+        best = {stage: _views(scenes) for stage, scenes in unstained.stages().items()}
     best[Stage.ACETIC] = best[Stage.ACETIC] or others[Appearance.MONOCHROME].views
     best[Stage.IODINE] = others[Appearance.IODINE].views
     assumed = ", ".join(stage for stage in Stage if best[stage] and stage is not Stage.IODINE)
@@ -166,6 +185,36 @@ def _guess_stills(views: Iterable[View], most: int) -> Keyframes:
     if Appearance.GREEN_FILTER in others and not best[Stage.ACETIC]:
         warnings.append(_GREEN_FILTER)
     return _staging({stage: _sharpest(stage, best[stage], "found") for stage in Stage}, warnings)
+
+
+def _acetic_unless_paired(best_first: Sequence[View]) -> dict[Stage, list[View]]:
+    """Take a still for saline or alcohol only if a later or an earlier one shows it whitened."""
+    staged: dict[Stage, list[View]] = {stage: [] for stage in Stage}
+    for view in best_first:
+        whiter = [one for one in best_first if _shows_whitening(view.features, one.features)]
+        is_before = all(view.frame.time_s < one.frame.time_s for one in whiter)
+        stage = Stage.SALINE if is_before else Stage.ALCOHOL
+        staged[stage if whiter else Stage.ACETIC].append(view)
+    return staged
+
+
+def _shows_whitening(plain: StageFeatures, whiter: StageFeatures) -> bool:
+    """Tell whether a patch of one view whitened. A change of light whitens all of it alike."""
+    if whiter.whiteness - plain.whiteness <= _CLEARLY_WHITER or not whiter.is_same_view(plain):
+        return False
+    return _patch_whitening(plain, whiter) > _PATCH_WHITENING
+
+
+def _patch_whitening(plain: StageFeatures, whiter: StageFeatures) -> float:
+    """Return how much more the most changed patch whitened than the median place."""
+    before, after = (np.log(one.thumbnail + np.float32(8)) for one in (plain, whiter))
+    after = after[_LARGEST_SHIFT:-_LARGEST_SHIFT, _LARGEST_SHIFT:-_LARGEST_SHIFT]
+    # Acid changes red the least, so red shows how the view has shifted.
+    match = cv2.matchTemplate(before[..., 0], after[..., 0], cv2.TM_CCOEFF_NORMED)
+    left, top = cv2.minMaxLoc(match)[3]
+    change = after - before[top : top + len(after), left : left + len(after)]
+    rise = change[..., 1] - change[..., 0]
+    return float(cv2.erode(rise, _PATCH).max() - np.median(rise))
 
 
 class _RequestedKeyframe:
@@ -224,8 +273,8 @@ def _unclaimed(scenes: Iterable[Scene], granted: Mapping[Stage, StageView]) -> l
     return [s for s in scenes if not any(s.start_s <= time_s <= s.end_s for time_s in times_s)]
 
 
-def _views(scenes: Iterable[Scene], most: int = KEPT) -> list[View]:
-    return BestViews((view for scene in scenes for view in scene.best.views), most).views
+def _views(scenes: Iterable[Scene]) -> list[View]:
+    return BestViews(view for scene in scenes for view in scene.best.views).views
 
 
 def _sharpest(

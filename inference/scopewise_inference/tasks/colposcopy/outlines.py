@@ -1,71 +1,55 @@
-"""Outlines acetowhite areas in all of a colposcopy's acetic pictures, and redraws them."""
+"""Outlines acetowhite areas in all of a colposcopy's acetic pictures."""
 
 from dataclasses import replace
 
-import cv2
-import numpy as np
 from scipy.special import logit
 
 from scopewise_inference.analyser import Analysis, ResultImages, nothing_usable
-from scopewise_inference.bundle import Bundle
-from scopewise_inference.counterfactual import CounterfactualAnalyser, add_counterfactual, withheld
-from scopewise_inference.ddim import keyed_noise
+from scopewise_inference.counterfactual import CounterfactualAnalyser
 from scopewise_inference.reader import FrameReader, FrameSource
-from scopewise_inference.runtime import Runtime
 from scopewise_inference.tasks.colposcopy.analyser import biopsy_hours
+from scopewise_inference.tasks.colposcopy.benign import CervixCounterfactualAnalyser
 from scopewise_inference.tasks.colposcopy.combining import agreements, combined, whitening_evidence
 from scopewise_inference.tasks.colposcopy.findings import Findings, find
 from scopewise_inference.tasks.colposcopy.keyframes import (
     STAGE_OPTIONS,
-    StageView,
+    Keyframes,
     check_stage_options,
     find_stages,
     lacks_stage,
     with_centre_checked,
 )
-from scopewise_inference.tasks.colposcopy.mapping import SIDE, CervixMap, CervixMapper
-from scopewise_inference.tasks.colposcopy.preprocessing import FLIPS, REFERENCE, colour_balanced
+from scopewise_inference.tasks.colposcopy.mapping import CervixMap
+from scopewise_inference.tasks.colposcopy.views import Appearance, StageFeatures
 from scopewise_media.clock import Dial, draw_clock
-from scopewise_media.frame import Frame, Mask, Picture, resize
+from scopewise_media.frame import Frame, Picture
 from scopewise_media.outlines import draw_outlines, within_crop
-from scopewise_media.recolouring import CervixRetoucher
 from scopewise_schemas.base import Stage
-from scopewise_schemas.manifest import ColposcopyConfig
 from scopewise_schemas.options import Options
 from scopewise_schemas.results import ColposcopyResult, Notice, StillScore
 
 MOST_STILLS = 24
 LONGEST_SIDE, STILL_SIDE = 1280, 640
 """The pictures of the still under the dial, and of the others, are at most this large."""
-FEATHER = 0.035
-"""A redrawn area fades out over this share of the cervix's width, beyond its outline."""
-LEAST_HEALTHY = 0.08
-"""At least this share of the cervix must be left to take the colour from."""
 SHARPEST_ONLY = Notice(
     code="sharpest_stills", message=f"Only the {MOST_STILLS} sharpest acetic stills were judged."
 )
 
 
-class AcetowhiteAnalyser(CounterfactualAnalyser):
+class AcetowhiteAnalyser(CervixCounterfactualAnalyser):
     option_names = CounterfactualAnalyser.option_names.union(STAGE_OPTIONS, {"threshold"})
-
-    def __init__(self, bundle: Bundle, runtime: Runtime) -> None:
-        super().__init__(bundle, runtime)
-        assert isinstance(bundle.manifest.config, ColposcopyConfig)
-        self.config = bundle.manifest.config
-        self.mapper = CervixMapper(bundle, runtime, self.encode)
 
     def check(self, recording: FrameSource, options: Options) -> None:
         super().check(recording, options)
         check_stage_options(options, recording.is_stills, recording.file_count)
 
     def read(self, mapped: CervixMap, frame: Frame, options: Options) -> Findings:
-        threshold = options.threshold or self.config.threshold
+        threshold = self.threshold(options)
         level = (float(logit(threshold)) - self.config.shift) / self.config.scale
         return find(mapped, frame, _dial(mapped, options), self.probability, threshold, level)
 
     def _analyse(self, reader: FrameReader, options: Options) -> Analysis:
-        keyframes = find_stages(reader, options, MOST_STILLS + 1)
+        keyframes = find_stages(reader, options, most_acetic=MOST_STILLS + 1)
         notices = [*keyframes.warnings, *keyframes.unused(self.config.stages)]
         if (acetic := keyframes.views.get(Stage.ACETIC)) is None:
             reason = (
@@ -80,37 +64,33 @@ class AcetowhiteAnalyser(CounterfactualAnalyser):
         notices += moved + [SHARPEST_ONLY] * (len(acetic.others) >= MOST_STILLS)
         others = sorted(acetic.others[: MOST_STILLS - 1], key=lambda frame: frame.time_s)
         frames = [frame.reduced(LONGEST_SIDE) for frame in (acetic.frame, *others)]
-        maps = self._maps(frames, keyframes.views.get(Stage.SALINE), reader)
+        saline = _comparable_saline(keyframes)
+        maps = self._maps(frames, saline, reader)
         # Each picture is framed anew, so a centre that was set on one says nothing of another.
         unplaced = options.model_copy(update={"centre": None})
-        alone = [
-            self.read(mapped, frame, unplaced if number else options)
-            for number, (mapped, frame) in enumerate(zip(maps, frames, strict=True))
-        ]
-        key, dial = frames[0], _dial(maps[0], options)
-        found = self.read(combined(maps[0], maps[1:]), key, options)
-        threshold = options.threshold or self.config.threshold
-        biopsies = biopsy_hours(found.probabilities, threshold)
-        agree = agreements([one.probabilities for one in alone], threshold)
+        alone = [self.read(one, frame, unplaced) for one, frame in zip(maps, frames, strict=True)]
+        agree = agreements([one.probabilities for one in alone], self.threshold(options))
         notices += _disagreement(agree)
+        key, dial = frames[0], _dial(maps[0], options)
+        alone[0] = self.read(maps[0], key, options)
+        found = self.read(combined(maps[0], maps[1:]), key, options)
+        biopsies = biopsy_hours(found.probabilities, self.threshold(options))
 
-        images = ResultImages()
+        images, outlined = ResultImages(), _outlined(key, found)
         images.add("observed", key.picture, key.time_s)
         notices += self._add_benign(images, key, maps[0], found, options)
-        images.add(
-            "clock",
-            draw_clock(_outlined(key, found), dial, found.probabilities, biopsies),
-            key.time_s,
-        )
-        images.add("outlined", _outlined(key, found), key.time_s)
-        for frame, own in zip(frames[1:], alone[1:], strict=True):
-            images.add("outlined", _outlined(frame.reduced(STILL_SIDE), own), frame.time_s)
+        images.add("clock", draw_clock(outlined, dial, found.probabilities, biopsies), key.time_s)
+        images.add("outlined", outlined, key.time_s)
+        if others:
+            for frame, own in zip(frames, alone, strict=True):
+                images.add("outlined", _outlined(frame.reduced(STILL_SIDE), own), frame.time_s)
+        used = {Stage.ACETIC, Stage.SALINE} if saline else {Stage.ACETIC}
         result = ColposcopyResult(
             **self._common_fields(reader, options, *notices),
             images=images.images,
             hours=found.hours,
             biopsy_hours=biopsies,
-            keyframes=keyframes.listed(self.config.stages),
+            keyframes=keyframes.listed(used),
             centre=dial.centre,
             centre_source="given" if options.centre else "found",
             rotation_deg=options.rotation_deg,
@@ -131,74 +111,29 @@ class AcetowhiteAnalyser(CounterfactualAnalyser):
         return Analysis(result, images.pictures)
 
     def _maps(
-        self, frames: list[Frame], saline: StageView | None, reader: FrameReader
+        self, frames: list[Frame], saline: Frame | None, reader: FrameReader
     ) -> list[CervixMap]:
         """Map each picture, against the one from before the acid if there is one."""
-        maps = [self.mapper.map(frame.picture) for frame in frames]
-        for mapped in maps:
+        before = self.mapper.map(saline.reduced(LONGEST_SIDE).picture) if saline else None
+        maps: list[CervixMap] = []
+        for frame in frames:
+            # A video's progress was counted as it was read. Any report may cancel the work.
+            reader._progress(len(maps) / len(frames) if reader.source.is_stills else 0.99)
+            mapped = self.mapper.map(frame.picture)
             reader.ood_counter.note(self.ood_detector.warnings(mapped.tokens))
-        if saline is None:
-            return maps
-        before = self.mapper.map(saline.frame.reduced(LONGEST_SIDE).picture)
-        return [replace(one, logits=one.logits + whitening_evidence(one, before)) for one in maps]
+            if before:
+                mapped = replace(mapped, logits=mapped.logits + whitening_evidence(mapped, before))
+            maps.append(mapped)
+        return maps
 
-    def _add_benign(
-        self,
-        images: ResultImages,
-        frame: Frame,
-        mapped: CervixMap,
-        found: Findings,
-        options: Options,
-    ) -> list[Notice]:
-        """Add the benign picture, or say why it is withheld."""
-        if not found.lesions:
-            add_counterfactual(images, frame, None)
-            return []
-        if found.lesions[0].score < self.config.redraw_from:
-            return [withheld("the cervix", "the model is not sure enough of any area to redraw it")]
-        benign = self.redraw(frame.picture, mapped, found.area, options)
-        if benign is None:
-            return [withheld("the cervix", "too little healthy tissue is in view to draw from")]
-        again = self.mapper.map_within(benign, mapped.box, mapped.cervix, FLIPS[:1]).logits
-        if self.probability(np.median(again[found.area])) >= (
-            options.threshold or self.config.threshold
-        ):
-            return [withheld("the cervix", "the model still finds a lesion where it was redrawn")]
-        add_counterfactual(images, frame, benign)
-        return []
 
-    def redraw(
-        self, picture: Picture, mapped: CervixMap, area: Mask, options: Options
-    ) -> Picture | None:
-        """Give an area of the map the colours that the generator draws from the healthy cervix."""
-        crop, size = mapped.box.crop(picture), self.config.generator_size
-        height, width = crop.shape[:2]
-        beyond = np.asarray(cv2.distanceTransform((~area).astype(np.uint8), cv2.DIST_L2, 5))
-        opacity = np.clip(2 - beyond / (FEATHER * SIDE), 0, 1).astype(np.float32)
-        cervix = resize(mapped.cervix.astype(np.float32), width, height) > 0
-        retoucher = CervixRetoucher(crop, cervix)
-        is_healthy = (
-            resize(mapped.cervix * (opacity < 0.5).astype(np.float32), size, size)
-            * resize(retoucher.tissue, size, size)
-            > 0.9
-        )
-        if is_healthy.mean() < LEAST_HEALTHY * mapped.cervix.mean():
-            return None
-        small = resize(crop, size, size)
-        generator = self._counterfactuals(options.steps)
-        noise = keyed_noise(generator.noise_shape, options.seed)
-        drawn = generator.draw(colour_balanced(small, is_healthy), ~is_healthy, 0, noise)
-        own_colours = np.clip(drawn * np.median(small[is_healthy], 0) / REFERENCE, 0, 255).astype(
-            np.uint8
-        )
-        benign = picture.copy()
-        mapped.box.crop(benign)[...] = retoucher.retouched(
-            own_colours,
-            resize(opacity, width, height),
-            mapped.os - mapped.box[:2],
-            np.random.default_rng(options.seed),
-        )
-        return benign
+def _comparable_saline(keyframes: Keyframes) -> Frame | None:
+    """Return the picture from before the acid. Whitening shows only in colour, in white light."""
+    if (saline := keyframes.views.get(Stage.SALINE)) is None:
+        return None
+    pair = saline.frame, keyframes.views[Stage.ACETIC].frame
+    looks = {StageFeatures.at(frame.picture).appearance for frame in pair}
+    return None if looks & {Appearance.MONOCHROME, Appearance.GREEN_FILTER} else saline.frame
 
 
 def _dial(mapped: CervixMap, options: Options) -> Dial:

@@ -36,14 +36,15 @@ class Candidate(NamedTuple):
     def outline(self, growth: float = 1) -> Points:
         """Return an ellipse, since the detector learned from boxes and knows no finer shape."""
         angles = np.linspace(0, 2 * np.pi, POINTS, endpoint=False)
-        return self.centre + growth * self.radii * np.column_stack([np.cos(angles), np.sin(angles)])
+        circle = np.column_stack([np.cos(angles), np.sin(angles)])
+        return np.asarray(self.centre + growth * self.radii * circle, np.float64)
 
 
 def unflipped(maps: Floats, axes: tuple[int, ...]) -> Floats:
     """Undo a flip of the six maps: mass, the way to the centre, the radii and malignancy."""
     signs = np.ones((len(maps), 1, 1), np.float32)
     signs[[2 - axis for axis in axes]] = -1
-    return signs * np.flip(maps, [axis + 1 for axis in axes])
+    return np.asarray(signs * np.flip(maps, tuple(axis + 1 for axis in axes)), np.float32)
 
 
 def find_candidates(maps: Floats, tissue: Mask) -> list[Candidate]:

@@ -94,22 +94,37 @@ class MassAnalyser(CounterfactualAnalyser):
         images, scores = ResultImages(), []
         notices = [*side_notices(reader.source, sides, list(frames), expected=sides)]
         for side, (breast, candidates) in found.items():
-            for other in found.keys() - {side}:
-                candidates = against_other_breast(found[side], found[other])
-            marked = [
-                c
-                for c in candidates
-                if self.mass_probability(c.mass_logit) >= self.config.mass_threshold
-            ]
+            other = next((found[one] for one in found if one != side), (breast, []))
+            weighed = [against_other_breast((breast, [one]), other)[0] for one in candidates]
+            marked = self._marked(candidates, weighed, options)
             masses = [self._mass(one, n, breast, frames[side]) for n, one in enumerate(marked, 1)]
             scores.append(
-                SideScore(side=side, probability=self.side_probability(candidates), lesions=masses)
+                SideScore(side=side, probability=self.side_probability(weighed), lesions=masses)
             )
             notices += self._show(images, frames[side], side, breast, marked, masses, options)
         common = self._common_fields(reader, options, *notices)
         return Analysis(
             MammographyResult(**common, images=images.images, sides=scores), images.pictures
         )
+
+    def _marked(
+        self, candidates: Sequence[Candidate], weighed: Sequence[Candidate], options: Options
+    ) -> list[Candidate]:
+        """Choose the masses, the likeliest first. The other breast lowers only their scores.
+
+        A suspicious side always shows the candidate that made it so, however faint that is.
+        """
+        deciding = max(weighed, key=lambda one: self.side_probability([one]))
+        is_suspicious = self.side_probability(weighed) >= (
+            options.threshold or self.config.threshold
+        )
+        marked = [
+            one
+            for alone, one in zip(candidates, weighed, strict=True)
+            if self.mass_probability(alone.mass_logit) >= self.config.mass_threshold
+            or (is_suspicious and one is deciding)
+        ]
+        return sorted(marked, key=lambda one: -one.mass_logit)
 
     def _mass(
         self, candidate: Candidate, number: int, breast: PreparedBreast, frame: Frame

@@ -109,7 +109,7 @@ def pictures(folders: list[tuple[Task, Path]]) -> Iterator[tuple[Group, Picture]
 def encode(analyser: Analyser, folders: list[tuple[Task, Path]]) -> dict[Group, Floats]:
     groups = defaultdict(list)
     for group, picture in pictures(folders):
-        groups[group].append(signatures(analyser.encode(picture))[0])
+        groups[group].append(signatures(analyser.as_judged(picture))[0])
     return {group: np.array(rows) for group, rows in groups.items()}
 
 
@@ -174,11 +174,8 @@ def main() -> None:
     arguments = parser.parse_args()
     pairs = (given.split("=", 1) for given in arguments.pictures)
     folders = [(Task(task), Path(folder)) for task, folder in pairs]
-    by_backbone: dict[str, dict[Group, Floats]] = {}
     for bundle in map(Bundle.open, arguments.bundles):
-        if (backbone := bundle.manifest.graphs["trunk"].sha256) not in by_backbone:
-            by_backbone[backbone] = encode(analyser_for(bundle, Runtime("cpu")), folders)
-        fit(bundle, by_backbone[backbone])
+        fit(bundle, encode(analyser_for(bundle, Runtime("cpu")), folders))
 
 
 if __name__ == "__main__":

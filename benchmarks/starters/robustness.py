@@ -129,8 +129,8 @@ def measure_out_of_distribution(folds: list[Fold], others: list[Path]) -> dict[s
         for number in evenly_spaced(len(files), PICTURES):
             frame = FovCropper().crop(decode_picture(files[number].read_bytes()), 0)
             if not frame.fault:
-                # The folds of a starter have one backbone.
-                tokens = folds[0].analyser.encode(frame.picture)
+                # The folds of a starter have one backbone, and crop much alike.
+                tokens = folds[0].analyser.as_judged(frame.picture)
                 flags += [fold.analyser.ood_detector.is_unfamiliar(tokens) for fold in folds]
         shares[folder.name] = round(float(np.mean(flags)), 3)
     return shares

@@ -161,6 +161,10 @@ class Analyser(ABC):
         size = self.manifest.preprocessing.size
         return self._backbone(pictures=np.concatenate([model_input(one, size) for one in clip]))[0]
 
+    def as_judged(self, picture: Picture) -> Floats:
+        """Return the tokens by which a cropped picture is found familiar or not."""
+        return self.encode(picture)
+
     def _as_tokens(self, features: Picture) -> Floats:
         known = self.manifest.preprocessing
         if features.shape != (shape := (1 + known.grid**2, known.feature_channels)):

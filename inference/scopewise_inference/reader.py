@@ -84,7 +84,7 @@ class UnassessedTime:
 
 class FrameReader:
     def __init__(self, source: FrameSource, fps: float, progress: Progress) -> None:
-        self.source, self._fps, self._progress = source, fps, progress
+        self.source, self._fps, self.progress = source, fps, progress
         self.unassessed = UnassessedTime()
         self.ood_counter = OodCounter()
         self.usable_frames = 0
@@ -95,7 +95,7 @@ class FrameReader:
         held = None
         for frame in _decoded(self.source.frames(self._fps, least_side)):
             expected_s = self.source.expected_duration_s
-            self._progress(min(frame.time_s / expected_s, 0.99) if expected_s else 0)
+            self.progress(min(frame.time_s / expected_s, 0.99) if expected_s else 0)
             if held:
                 yield self._note(held, frame.time_s)
             else:

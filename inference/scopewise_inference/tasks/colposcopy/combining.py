@@ -40,6 +40,9 @@ def whitening_evidence(after: CervixMap, before: CervixMap) -> Plane:
         return np.zeros_like(change)
     # The camera may have set its colours anew, and the least changed tissue shows by how much.
     evidence = np.interp(change - np.quantile(change[known], 0.25), WHITENING, EVIDENCE)
+    # But all of the cervix may have whitened, so only what is no whiter at all counts less.
+    as_photographed = np.interp(change + after.whiteness - before.whiteness, WHITENING, EVIDENCE)
+    evidence = np.maximum(evidence, np.minimum(as_photographed, 0))
     return _smoothed(np.where(known, evidence, 0).astype(np.float32), SEAM)
 
 

@@ -40,6 +40,8 @@ class CervixMap:
     os: Points
     """It is x and y, in the picture's pixels."""
     tokens: Floats
+    whiteness: float = 0
+    """This is the cervix's median log of green over red, which balancing has taken out."""
 
     @property
     def centre(self) -> tuple[float, float]:
@@ -97,22 +99,22 @@ class CervixMapper:
         self._finder = runtime.session(bundle, "cervix")
         self._mapper = runtime.session(bundle, "acetowhite")
 
-    def map(self, picture: Picture) -> CervixMap:
+    def map(self, picture: Picture, flips: Sequence[Flip] = FLIPS) -> CervixMap:
         whole = Box(0, 0, *picture.shape[1::-1])
         cervix = self._find(picture, whole)
         if box_about(cervix).area < FAR * whole.area:
             cervix = self._find(picture, box_about(cervix, margin=0.3))
         box = box_about(cervix)
-        return self.map_within(picture, box, box.crop(cervix))
+        return self.map_within(picture, box, box.crop(cervix), flips)
 
     def map_within(
         self, picture: Picture, box: Box, cervix: Mask, flips: Sequence[Flip] = FLIPS
     ) -> CervixMap:
         """Map a known crop. `cervix` covers it at any size, and sets the colours."""
         size, views = self._size, []
-        square = colour_balanced(
-            resize(box.crop(picture), size, size), _resized(cervix, size, size)
-        )
+        observed, inside = resize(box.crop(picture), size, size), _resized(cervix, size, size)
+        square = colour_balanced(observed, inside)
+        red, green, _ = np.median(observed[inside | ~inside.any()], 0) + 8
         for flip in flips:
             tokens = self._encode(flipped := flip.pixels(square))
             (found,), (os,) = self._finder(tokens=tokens)
@@ -127,6 +129,7 @@ class CervixMapper:
             resize(square, SIDE, SIDE),
             box[:2] + np.median(centres, 0).astype(np.float64) * _sides(box),
             encoded[0][:, :1].copy(),
+            float(np.log(green / red)),
         )
 
     def _find(self, picture: Picture, box: Box) -> Mask:

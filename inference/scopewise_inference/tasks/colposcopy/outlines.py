@@ -7,6 +7,7 @@ from scipy.special import logit
 from scopewise_inference.analyser import Analysis, ResultImages, nothing_usable
 from scopewise_inference.counterfactual import CounterfactualAnalyser
 from scopewise_inference.reader import FrameReader, FrameSource
+from scopewise_inference.runtime import Floats
 from scopewise_inference.tasks.colposcopy.analyser import biopsy_hours
 from scopewise_inference.tasks.colposcopy.benign import CervixCounterfactualAnalyser
 from scopewise_inference.tasks.colposcopy.combining import agreements, combined, whitening_evidence
@@ -20,6 +21,7 @@ from scopewise_inference.tasks.colposcopy.keyframes import (
     with_centre_checked,
 )
 from scopewise_inference.tasks.colposcopy.mapping import CervixMap
+from scopewise_inference.tasks.colposcopy.preprocessing import FLIPS
 from scopewise_inference.tasks.colposcopy.views import Appearance, StageFeatures
 from scopewise_media.clock import Dial, draw_clock
 from scopewise_media.frame import Frame, Picture
@@ -42,6 +44,9 @@ class AcetowhiteAnalyser(CervixCounterfactualAnalyser):
     def check(self, recording: FrameSource, options: Options) -> None:
         super().check(recording, options)
         check_stage_options(options, recording.is_stills, recording.file_count)
+
+    def as_judged(self, picture: Picture) -> Floats:
+        return self.mapper.map(picture, FLIPS[:1]).tokens
 
     def read(self, mapped: CervixMap, frame: Frame, options: Options) -> Findings:
         threshold = self.threshold(options)
@@ -118,7 +123,7 @@ class AcetowhiteAnalyser(CervixCounterfactualAnalyser):
         maps: list[CervixMap] = []
         for frame in frames:
             # A video's progress was counted as it was read. Any report may cancel the work.
-            reader._progress(len(maps) / len(frames) if reader.source.is_stills else 0.99)
+            reader.progress(len(maps) / len(frames) if reader.source.is_stills else 0.99)
             mapped = self.mapper.map(frame.picture)
             reader.ood_counter.note(self.ood_detector.warnings(mapped.tokens))
             if before:

@@ -16,6 +16,10 @@ MOST_CANDIDATES = 8
 LEAST_RADIUS = 0.008
 """A mass has at least this radius, as a share of the square's side."""
 POINTS = 32
+SIZE_WEIGHT, SMOOTHING = 1.25, 0.7
+"""A logit gains the first for each unit of its radius's log, and is smoothed over the second."""
+USUAL_LOG_RADIUS, LOG_RADII = 0.7, (-1, 2)
+"""These and the smoothing are in cells."""
 SAME_PLACE = 0.1
 """Two places correspond within this share of their breasts' widths and heights."""
 SYMMETRY_DISCOUNT = 0.6
@@ -45,6 +49,19 @@ def unflipped(maps: Floats, axes: tuple[int, ...]) -> Floats:
     signs = np.ones((len(maps), 1, 1), np.float32)
     signs[[2 - axis for axis in axes]] = -1
     return np.asarray(signs * np.flip(maps, tuple(axis + 1 for axis in axes)), np.float32)
+
+
+def averaged(views: Sequence[Floats]) -> Floats:
+    """Average the maps of several flips, and make a peak's height speak for its whole mass.
+
+    Training spreads each mass's weight over its cells, so a large mass has a lower, wider peak than
+    a small one that is as clear.
+    """
+    maps = np.asarray(np.mean(views, 0), np.float32)
+    maps[0] += SIZE_WEIGHT * (maps[3:5].mean(0).clip(*LOG_RADII) - USUAL_LOG_RADIUS)
+    for logits in (maps[0], maps[-1]):
+        logits[...] = cv2.GaussianBlur(logits, (0, 0), SMOOTHING)
+    return maps
 
 
 def find_candidates(maps: Floats, tissue: Mask) -> list[Candidate]:

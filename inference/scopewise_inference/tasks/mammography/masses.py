@@ -15,6 +15,7 @@ from scopewise_inference.tasks.mammography.candidates import (
     FLIPS,
     Candidate,
     against_other_breast,
+    averaged,
     breast_logit,
     find_candidates,
     unflipped,
@@ -53,6 +54,9 @@ class MassAnalyser(CounterfactualAnalyser):
     def prepare(self, picture: Picture) -> PreparedBreast:
         return PreparedBreast.of(picture, self.manifest.preprocessing.size)
 
+    def as_judged(self, picture: Picture) -> Floats:
+        return self.encode(self.prepare(picture).picture)
+
     def maps(
         self,
         breast: PreparedBreast,
@@ -65,7 +69,7 @@ class MassAnalyser(CounterfactualAnalyser):
             picture = np.ascontiguousarray(np.flip(breast.picture, axes))
             tokens = (encode if encode and not axes else self.encode)(picture)
             views.append(unflipped(np.concatenate(self._head(tokens=tokens), 1)[0], axes))
-        return np.asarray(np.mean(views, 0), np.float32)
+        return averaged(views)
 
     def mass_probability(self, logit: float) -> float:
         return round(float(expit(self.config.mass_scale * logit + self.config.mass_shift)), 6)

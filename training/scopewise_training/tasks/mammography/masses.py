@@ -15,6 +15,7 @@ from scopewise_inference.reader import evenly_spaced
 from scopewise_inference.tasks.mammography.candidates import (
     FLIPS,
     Candidate,
+    averaged,
     breast_logit,
     find_candidates,
     unflipped,
@@ -87,14 +88,16 @@ def train_masses(job: Job, settings: MedVCRSettings, config: MammographyConfig) 
         raise InputError(
             "A model with outlines needs some masks of masses, or --from such a model."
         )
-    batches = partial(Patches, breasts, settings.fine_tuning.batch)
+    batches = partial(
+        Patches, breasts, settings.fine_tuning.batch, steps=settings.fine_tuning.steps
+    )
     validate = partial(_validate, job, held_out) if held_out else None
     detector = train_detector(job, settings, Objective(MassHead, batches, mass_losses, validate))
 
     chosen = sorted(evenly_spaced(len(job.split.train), SUMMARISED))
     firsts = {n: int(rows[0]) for n in chosen if len(rows := breasts.rows_of(n))}
-    rows = job.track([*firsts.values()], "Summing up the training pictures")
-    summaries = detector.backbone.fit_summary(_picture(job, breasts, row) for row in rows)
+    summed = job.track([*firsts.values()], "Summing up the training pictures")
+    summaries = detector.backbone.fit_summary(_picture(job, breasts, row) for row in summed)
     job.save(BACKBONE_NAME, detector.backbone.state_dict())
     job.save(HEAD_NAME, detector.head.state_dict())
     squares = partial(
@@ -169,7 +172,7 @@ def _validated(job: Job, detector: Detector, case: Case) -> Iterator[_Validated]
         for axes in FLIPS:
             maps = detector(picture.flip([axis + 2 for axis in axes]))
             views.append(unflipped(torch.cat(maps, 1)[0].cpu().numpy(), axes))
-        candidates = find_candidates(np.mean(views, 0), breast.tissue)
+        candidates = find_candidates(averaged(views), breast.tissue)
         mask, malignant, are_masses = sample.mask(), bool(sample.annotation.lesion), None
         if mask is not None and (mask.any() or not malignant):
             boxes = ellipses_of(breast.to_square(mask))

@@ -28,6 +28,9 @@ from scopewise_training.tasks.mammography.boxes import MOST_MASSES, ellipses_of
 PATCH_SHARES = (0.25, 0.25, 0.3125, 0.3125, 0.4375)
 """A step's patches have one of these shares of the square's side. Small ones are cheap, and large
 ones show the context that a whole breast gives."""
+LATE_SHARES, LATE_FROM = (0.3125, 0.4375, 0.4375, 0.5625), 0.72
+"""From this share of the steps on, patches are larger. A network that has only met small ones
+relies on their edges, which a whole breast lacks (Touvron et al. 2019)."""
 USUAL_SHARE = 0.3125
 """`batch` counts patches of this size. Every step has as many pixels."""
 ON_A_MASS = 0.75
@@ -74,19 +77,23 @@ class Patches(TorchDataset[tuple[Tensor, MassTargets]]):
     A breast whose masses are not marked is shown whole, since any patch might miss them.
     """
 
-    def __init__(self, breasts: MemmapCache, batch: int, seed: int) -> None:
+    def __init__(
+        self, breasts: MemmapCache, batch: int, seed: int, steps: float = math.inf
+    ) -> None:
         if not len(breasts):
             raise InputError("No training mammogram can be assessed.")
         self._greys, self._batch, self._seed = breasts.column("grey"), batch, seed
         self._ellipses, self._is_marked, self._malignancy = (
             breasts.load(name).numpy() for name in ("ellipses", "is_marked", "malignancy")
         )
+        self._late_from = LATE_FROM * steps
         self._side = breasts.layout["grey"].shape[0]
 
     def __getitem__(self, step: int) -> tuple[Tensor, MassTargets]:
         rng = np.random.default_rng([self._seed, step])
         is_marked = rng.choice(self._is_marked)
-        share = rng.choice(PATCH_SHARES) if is_marked else 1
+        shares = PATCH_SHARES if step < self._late_from else LATE_SHARES
+        share = rng.choice(shares) if is_marked else 1
         size = max(32 * round(share * self._side / 32), min(64, self._side))
         count = math.ceil(self._batch * (USUAL_SHARE / share) ** 2)
         rows = rng.choice(np.flatnonzero(self._is_marked == is_marked), count)
@@ -123,7 +130,7 @@ def _bright_point(grey: Grey, rng: Generator) -> NDArray[np.float64]:
     """Draw a point of the breast, most often in dense tissue, which is what passes for a mass."""
     weights = np.square(grey[::8, ::8], dtype=np.float64) + 1e-6
     place = rng.choice(weights.size, p=weights.ravel() / weights.sum())
-    return 8.0 * np.array(np.unravel_index(place, weights.shape))[::-1]
+    return 8 * np.array(np.unravel_index(place, weights.shape), np.float64)[::-1]
 
 
 def _rescanned(patch: Grey, rng: Generator) -> Grey:

@@ -20,7 +20,7 @@ export function stillsPanel({ exam: { result }, signal }) {
   function card(still) {
     const { time_s, stage, hours, agrees } = still;
     const title = words(nameOf(still));
-    const { url } = images.find((one) => one.kind === "outlined" && one.time_s === time_s);
+    const { url } = images.findLast((one) => one.kind === "outlined" && one.time_s === time_s);
     const suspected = hours.filter(({ probability }) => probability >= model.threshold);
     return h(
       "article",

@@ -73,7 +73,7 @@ def mass_losses(maps: MassMaps, targets: MassTargets) -> dict[str, Tensor]:
     weights = weights / weights.sum((2, 3), keepdim=True).clamp_min(1)
 
     def at_masses(errors: Tensor) -> Tensor:
-        return (weights * errors).sum() / len(mass)
+        return torch.sum(weights * errors) / len(mass)
 
     away = (1 - (-distances.amin(1, keepdim=True)).exp()) ** 4
     false_marks = away * mass.sigmoid().square() * F.softplus(mass)

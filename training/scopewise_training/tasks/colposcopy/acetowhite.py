@@ -220,7 +220,7 @@ def _train_mapper(
         lambda _: errors(learned[torch.randint(len(learned), (plan.batch,))]),
         validate=validate if is_held_out.any() else None,
     )
-    return [_predictions(mapper, views, picture) for picture in np.flatnonzero(is_held_out)]
+    return [_predictions(mapper, views, int(picture)) for picture in np.flatnonzero(is_held_out)]
 
 
 @torch.no_grad()

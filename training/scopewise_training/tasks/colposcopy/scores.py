@@ -173,7 +173,7 @@ def score(observations: Observations, bootstrap: Bootstrap) -> Measurements:
     sets = {prefix: _set_scores(truth, *answers[prefix], bootstrap) for prefix in ANSWERS}
     hours, middles = [item.hours for item in items], [item.about_the_middle for item in items]
     model, baseline = _ranking(hours), Ranking(list(truth), list(shares))
-    positive, flagged = truth.any(1), suspicious.any(1)
+    positive, flagged = np.asarray(truth.any(1)), suspicious.any(1)
     by_cervix = Ranking(
         list(positive[:, None]), list(np.nan_to_num(probabilities).mean(1)[:, None])
     )

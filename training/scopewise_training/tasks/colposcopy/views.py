@@ -146,7 +146,7 @@ def _changed(source: _Source, size: int, is_wide: bool, paints: bool, rng: Gener
     width = source.picture.shape[1]
     wall = resize(np.roll(source.picture, width // 10, 1)[:, : max(width // 5, 1)], size, size)
     picture = other_clinics.surrounded(
-        picture, 2 * shown - 1, np.rot90(wall, rng.integers(4)).astype(np.float32), rng
+        picture, 2 * shown - 1, np.rot90(wall, int(rng.integers(4))).astype(np.float32), rng
     )
     photograph = other_clinics.photographed(other_clinics.obstructed(picture, os, rng), rng)
     return _record(photograph, labels, os, hours, is_wide=is_wide)

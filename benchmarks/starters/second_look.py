@@ -14,7 +14,7 @@ from sklearn.metrics import roc_auc_score
 from benchmarks.second_look import WEIGHTS, blurred, flat
 from benchmarks.starters.folds import Fold, some_samples
 from scopewise_inference.reader import evenly_spaced
-from scopewise_inference.tasks.colposcopy.findings import hour_logits
+from scopewise_inference.tasks.colposcopy.findings import hour_logits, with_peak_added
 from scopewise_inference.tasks.colposcopy.outlines import AcetowhiteAnalyser
 from scopewise_inference.tasks.colposcopy.preprocessing import FLIPS
 from scopewise_inference.tasks.mammography.candidates import breast_logit, find_candidates
@@ -90,7 +90,10 @@ def _cervix(analyser: AcetowhiteAnalyser, sample: CaseSample) -> Iterator[tuple[
     looks = (
         mapper.map_within(one, mapped.box, mapped.cervix, FLIPS[:1]).logits for one in pictures
     )
-    hours = (hour_logits(logits, mapped.sectors(dial)) for logits in looks)
+    hours = (
+        hour_logits(with_peak_added(logits, mapped.cervix), mapped.sectors(dial))
+        for logits in looks
+    )
     yield from zip(marked_hours(sample.mask(), dial), *hours, strict=True)
 
 

@@ -70,17 +70,25 @@ class LesionPredictions(NamedTuple):
     """It marks a lone highest logit, beside the one label of a whole recording."""
 
 
-def calibrate_lesions(config: Config, predictions: Sequence[LesionPredictions]) -> Config:
+def calibrate_lesions(
+    config: Config, predictions: Sequence[LesionPredictions], *, by_peak: bool = False
+) -> Config:
     """Fit Platt scaling and the threshold for a finding, on the logits that `config` gives.
 
-    Without both kinds of truth, nothing changes.
+    Without both kinds of truth, nothing changes. With `by_peak`, the threshold is to tell whether a
+    picture has any finding, if some have none.
     """
     if not has_both_kinds(predictions):
         return config
     # A recording's peak says nothing about the odds in one frame.
     by_frame = [one for one in predictions if not one.is_peak]
     scale, shift = _platt(*_pooled(by_frame)) if has_both_kinds(by_frame) else (1.0, 0.0)
-    truth, logits, weights = _pooled(predictions)
+    peaks = [
+        one._replace(truth=one.truth.any(keepdims=True), logits=one.logits.max(keepdims=True))
+        for one in predictions
+        if by_peak
+    ]
+    truth, logits, weights = _pooled(peaks if has_both_kinds(peaks) else predictions)
     changes = {
         "scale": scale * config.scale,
         "shift": scale * config.shift + shift,
@@ -94,6 +102,7 @@ def recalibrate_lesions(
     recordings: Iterable[tuple[str, Sequence[bool | None], Sequence[float | None]]],
     *,
     are_peaks: bool = False,
+    by_peak: bool = False,
 ) -> Config:
     """Calibrate on each recording's patient, labels and served probabilities, where known."""
     predictions = []
@@ -102,7 +111,7 @@ def recalibrate_lesions(
             labels, served = np.array(known, float).T
             logits = logit(served.clip(ROUNDING, 1 - ROUNDING))
             predictions.append(LesionPredictions(patient, labels.astype(bool), logits, are_peaks))
-    return calibrate_lesions(config, predictions)
+    return calibrate_lesions(config, predictions, by_peak=by_peak)
 
 
 def has_both_kinds(predictions: Sequence[LesionPredictions]) -> bool:

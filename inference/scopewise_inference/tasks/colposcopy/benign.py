@@ -8,7 +8,7 @@ from scopewise_inference.bundle import Bundle
 from scopewise_inference.counterfactual import CounterfactualAnalyser, add_counterfactual, withheld
 from scopewise_inference.ddim import keyed_noise
 from scopewise_inference.runtime import Runtime
-from scopewise_inference.tasks.colposcopy.findings import Findings
+from scopewise_inference.tasks.colposcopy.findings import Findings, with_peak_added
 from scopewise_inference.tasks.colposcopy.mapping import SIDE, CervixMap, CervixMapper
 from scopewise_inference.tasks.colposcopy.preprocessing import FLIPS, REFERENCE, colour_balanced
 from scopewise_media.frame import Frame, Mask, Picture, resize
@@ -53,6 +53,7 @@ class CervixCounterfactualAnalyser(CounterfactualAnalyser):
         if benign is None:
             return [withheld("the cervix", "too little healthy tissue is in view to draw from")]
         again = self.mapper.map_within(benign, mapped.box, mapped.cervix, FLIPS[:1]).logits
+        again = with_peak_added(again, mapped.cervix)
         if self.probability(float(np.median(again[found.area]))) >= self.threshold(options):
             return [withheld("the cervix", "the model still finds a lesion where it was redrawn")]
         add_counterfactual(images, frame, benign)

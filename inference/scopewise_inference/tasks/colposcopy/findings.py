@@ -18,7 +18,7 @@ from scopewise_media.frame import Frame, Mask, Plane
 from scopewise_media.outlines import placed, trace
 from scopewise_schemas.results import Extent, HourScore, Lesion, Quadrant
 
-LEAST_AREA = 0.003
+LEAST_AREA = 0.008
 """This share of the map counts as a lesion in an hour, or in a quadrant."""
 NOT_IN_VIEW = -4.0
 """This is the logit of an hour whose sector shows no cervix."""
@@ -39,6 +39,15 @@ class Findings:
     @property
     def hours(self) -> list[HourScore]:
         return [HourScore(hour=h, probability=p) for h, p in enumerate(self.probabilities, 1)]
+
+
+def with_peak_added(logits: Plane, cervix: Mask) -> Plane:
+    """Add the cervix's highest level to every place.
+
+    Pale tissue beside a clear lesion is likely part of it, and the same tissue alone likely none.
+    """
+    top = np.sort(logits[cervix])[-round(LEAST_AREA * logits.size) :]
+    return logits + (top[0] if top.size else np.float32(0))
 
 
 def hour_logits(logits: Plane, sectors: NDArray[np.integer]) -> NDArray[np.float64]:

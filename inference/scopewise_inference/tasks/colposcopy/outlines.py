@@ -11,7 +11,7 @@ from scopewise_inference.runtime import Floats
 from scopewise_inference.tasks.colposcopy.analyser import biopsy_hours
 from scopewise_inference.tasks.colposcopy.benign import CervixCounterfactualAnalyser
 from scopewise_inference.tasks.colposcopy.combining import agreements, combined, whitening_evidence
-from scopewise_inference.tasks.colposcopy.findings import Findings, find
+from scopewise_inference.tasks.colposcopy.findings import Findings, find, with_peak_added
 from scopewise_inference.tasks.colposcopy.keyframes import (
     STAGE_OPTIONS,
     Keyframes,
@@ -51,6 +51,7 @@ class AcetowhiteAnalyser(CervixCounterfactualAnalyser):
     def read(self, mapped: CervixMap, frame: Frame, options: Options) -> Findings:
         threshold = self.threshold(options)
         level = (float(logit(threshold)) - self.config.shift) / self.config.scale
+        mapped = replace(mapped, logits=with_peak_added(mapped.logits, mapped.cervix))
         return find(mapped, frame, _dial(mapped, options), self.probability, threshold, level)
 
     def _analyse(self, reader: FrameReader, options: Options) -> Analysis:

@@ -8,7 +8,7 @@ from scipy.special import expit
 from torch import Tensor
 
 from scopewise_inference.reader import evenly_spaced
-from scopewise_inference.tasks.colposcopy.findings import hour_logits
+from scopewise_inference.tasks.colposcopy.findings import hour_logits, with_peak_added
 from scopewise_inference.tasks.colposcopy.mapping import SIDE, enlarged
 from scopewise_inference.tasks.colposcopy.preprocessing import FLIPS, REFERENCE
 from scopewise_models.acetowhite import AcetowhiteMapper, CervixFinder, MapperEnsemble, hour_loss
@@ -99,7 +99,7 @@ def train_acetowhite(
     ]
     hours = cache.column("hours")[rows[:, 0]].sum(0).tolist()
     return TrainingResult(
-        _with_redraw_level(calibrate_lesions(config, predictions), predictions),
+        _with_redraw_level(calibrate_lesions(config, predictions, by_peak=True), predictions),
         fit_ood_summary([*firsts], signatures),
         lesion_scores(predictions),
         class_counts={str(hour): n for hour, n in enumerate(hours, 1)} | {"all": len(rows)},
@@ -233,4 +233,6 @@ def _predictions(mapper: AcetowhiteMapper, views: _Views, picture: int) -> Lesio
         views.cache.column(name)[rows[:1]][0].numpy() for name in ("sectors", "cervix", "hours")
     )
     in_view = (sectors * (cervix > 127))[0].repeat(SIDE // MAP_SIDE, 0).repeat(SIDE // MAP_SIDE, 1)
-    return LesionPredictions(views.patients[picture], hours, hour_logits(logits, in_view))
+    return LesionPredictions(
+        views.patients[picture], hours, hour_logits(with_peak_added(logits, in_view > 0), in_view)
+    )

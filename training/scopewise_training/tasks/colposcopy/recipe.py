@@ -151,7 +151,7 @@ class ColposcopyRecipe(Recipe[ColposcopySettings]):
             for one in observations
             if one.hours.probabilities
         )
-        fitted = recalibrate_lesions(config, hours)
+        fitted = recalibrate_lesions(config, hours, by_peak=config.outlines)
         # The same lesions are redrawn as before.
         raw = (logit(config.redraw_from) - config.shift) / config.scale
         level = round(float(expit(fitted.scale * raw + fitted.shift)), 3)

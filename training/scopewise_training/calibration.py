@@ -3,6 +3,7 @@
 Frames of one patient are not independent, so every fit counts patients.
 """
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TypeVar
@@ -41,6 +42,8 @@ OUTLYING = 5.2
 """This many median absolute deviations are the usual bound of 3.5 standard deviations."""
 
 DEFAULT_THRESHOLD = 0.5
+HIGHEST_RAISED = 0.8
+"""Where all lesions are clear, a higher threshold would only shrink their outlines."""
 L2_PENALTY = 0.1
 """It pulls towards no change, so that a few patients who separate cleanly don't decide all."""
 LEAST_SCALE = 0.05
@@ -71,28 +74,30 @@ class LesionPredictions(NamedTuple):
 
 
 def calibrate_lesions(
-    config: Config, predictions: Sequence[LesionPredictions], *, by_peak: bool = False
+    config: Config, predictions: Sequence[LesionPredictions], *, sensitivity: float | None = None
 ) -> Config:
     """Fit Platt scaling and the threshold for a finding, on the logits that `config` gives.
 
-    Without both kinds of truth, nothing changes. With `by_peak`, the threshold is to tell whether a
-    picture has any finding, if some have none.
+    Without both kinds of truth, nothing changes. With a `sensitivity`, the threshold is raised for
+    as long as that share of the pictures with a lesion still has a finding.
     """
     if not has_both_kinds(predictions):
         return config
     # A recording's peak says nothing about the odds in one frame.
     by_frame = [one for one in predictions if not one.is_peak]
     scale, shift = _platt(*_pooled(by_frame)) if has_both_kinds(by_frame) else (1.0, 0.0)
-    peaks = [
-        one._replace(truth=one.truth.any(keepdims=True), logits=one.logits.max(keepdims=True))
-        for one in predictions
-        if by_peak
-    ]
-    truth, logits, weights = _pooled(peaks if has_both_kinds(peaks) else predictions)
+    truth, logits, weights = _pooled(predictions)
+    threshold = best_threshold(truth, expit(scale * logits + shift), weights)
+    if sensitivity:
+        with_lesion = [one for one in predictions if one.truth.any()]
+        peaks = expit(scale * np.array([one.logits.max() for one in with_lesion]) + shift)
+        by_patient = patient_weights([one.patient for one in with_lesion], [1] * len(peaks))
+        level = weighted_quantile(peaks, 1 - sensitivity, by_patient)
+        threshold = max(threshold, min(math.floor(100 * level) / 100, HIGHEST_RAISED))
     changes = {
         "scale": scale * config.scale,
         "shift": scale * config.shift + shift,
-        "threshold": best_threshold(truth, expit(scale * logits + shift), weights),
+        "threshold": threshold,
     }
     return config.model_copy(update=changes)
 
@@ -102,7 +107,7 @@ def recalibrate_lesions(
     recordings: Iterable[tuple[str, Sequence[bool | None], Sequence[float | None]]],
     *,
     are_peaks: bool = False,
-    by_peak: bool = False,
+    sensitivity: float | None = None,
 ) -> Config:
     """Calibrate on each recording's patient, labels and served probabilities, where known."""
     predictions = []
@@ -111,7 +116,7 @@ def recalibrate_lesions(
             labels, served = np.array(known, float).T
             logits = logit(served.clip(ROUNDING, 1 - ROUNDING))
             predictions.append(LesionPredictions(patient, labels.astype(bool), logits, are_peaks))
-    return calibrate_lesions(config, predictions, by_peak=by_peak)
+    return calibrate_lesions(config, predictions, sensitivity=sensitivity)
 
 
 def has_both_kinds(predictions: Sequence[LesionPredictions]) -> bool:

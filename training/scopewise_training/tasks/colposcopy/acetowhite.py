@@ -41,6 +41,9 @@ from scopewise_training.tasks.colposcopy.settings import ColposcopySettings
 from scopewise_training.tasks.colposcopy.views import MAP_SIDE, cache_views, cervix_pictures
 
 FINDER, MAPPER = "cervix_finder", "acetowhite"
+SENSITIVITY = 0.78
+"""The threshold keeps this share of the pictures with a lesion. The best one for single hours would
+mark over half of the normal cervices."""
 LEFT_ALONE = 0.88
 """No lesion reaches `redraw_from` in this share of the calibration patients' normal pictures."""
 UNCALIBRATED = {
@@ -99,7 +102,9 @@ def train_acetowhite(
     ]
     hours = cache.column("hours")[rows[:, 0]].sum(0).tolist()
     return TrainingResult(
-        _with_redraw_level(calibrate_lesions(config, predictions, by_peak=True), predictions),
+        _with_redraw_level(
+            calibrate_lesions(config, predictions, sensitivity=SENSITIVITY), predictions
+        ),
         fit_ood_summary([*firsts], signatures),
         lesion_scores(predictions),
         class_counts={str(hour): n for hour, n in enumerate(hours, 1)} | {"all": len(rows)},

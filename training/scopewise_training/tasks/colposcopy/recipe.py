@@ -38,7 +38,11 @@ from scopewise_training.methods.medvcr.ensemble import (
 from scopewise_training.methods.medvcr.fine_tuning import fine_tuned_backbone
 from scopewise_training.methods.medvcr.frames import FrameTable, clip_field, packed_clip
 from scopewise_training.methods.medvcr.trainer import MedVCRTrainer
-from scopewise_training.tasks.colposcopy.acetowhite import acetowhite_graphs, train_acetowhite
+from scopewise_training.tasks.colposcopy.acetowhite import (
+    SENSITIVITY,
+    acetowhite_graphs,
+    train_acetowhite,
+)
 from scopewise_training.tasks.colposcopy.clock_labels import (
     MIDDLE,
     OS,
@@ -151,7 +155,9 @@ class ColposcopyRecipe(Recipe[ColposcopySettings]):
             for one in observations
             if one.hours.probabilities
         )
-        fitted = recalibrate_lesions(config, hours, by_peak=config.outlines)
+        fitted = recalibrate_lesions(
+            config, hours, sensitivity=SENSITIVITY if config.outlines else None
+        )
         # The same lesions are redrawn as before.
         raw = (logit(config.redraw_from) - config.shift) / config.scale
         level = round(float(expit(fitted.scale * raw + fitted.shift)), 3)

@@ -86,10 +86,17 @@ def colposcopy_answers(model):
     return [*result.centre, *(hour.probability for hour in result.hours)]
 
 
+def mammography_answers(model):
+    result = model.analyze(MammographyPhantom(7).picture_of(Side.RIGHT), sides=[Side.RIGHT])
+    [side] = result.sides
+    return [side.probability, *side.lesions[0].box, side.lesions[0].score]
+
+
 STARTERS = {
     "surgery-starter": surgery_answers,
     "colonoscopy-starter": colonoscopy_answers,
     "colposcopy-starter": colposcopy_answers,
+    "mammography-starter": mammography_answers,
 }
 
 

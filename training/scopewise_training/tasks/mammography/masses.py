@@ -65,10 +65,6 @@ FALSE_MARKS = 0.5
 MASS_THRESHOLDS = (0.05, 0.5)
 WINDOW, WINDOWS = 0.3, 2
 """The generator learns from this many squares of each breast, with this share of its height."""
-MASSES_ONLY = {
-    "masses_only": "This model looks only for masses. It knows nothing of calcifications, so a low "
-    "probability does not rule out cancer."
-}
 UNCALIBRATED = {
     "uncalibrated": "This model had no validation breasts both with and without a malignant mass, "
     "so its probabilities and threshold are not calibrated."
@@ -124,8 +120,18 @@ def train_masses(job: Job, settings: MedVCRSettings, config: MammographyConfig) 
         calibrate_lesions(config, predictions),
         fit_ood_summary(patients, list(summaries.cpu().numpy()[:, None])),
         lesion_scores(predictions),
-        caveats=MASSES_ONLY | ({} if has_both_kinds(predictions) else UNCALIBRATED),
+        caveats=masses_only(settings.about.trained_on)
+        | ({} if has_both_kinds(predictions) else UNCALIBRATED),
     )
+
+
+def masses_only(trained_on: str) -> dict[str, str]:
+    """Return the caveat that goes with every result."""
+    source = f" It learned from: {trained_on}." if trained_on else ""
+    return {
+        "masses_only": "This model looks only for masses, and knows nothing of calcifications, so "
+        f"a low probability does not rule out cancer.{source}"
+    }
 
 
 def mass_graphs(run: Run, settings: MedVCRSettings, backbone: Backbone) -> dict[str, GraphSpec]:

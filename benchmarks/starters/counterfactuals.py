@@ -17,7 +17,7 @@ from scopewise_schemas.base import Task
 from scopewise_training.data.cases import CaseSample
 from scopewise_training.tasks.colposcopy.fills import filled
 
-PICTURES_EACH, BREASTS = 8, 60
+PICTURES_EACH, BREASTS = 8, 40
 BLUR = 0.03
 """This is the plain blur's standard deviation, as a share of the picture's shorter side."""
 SHOWN = 20

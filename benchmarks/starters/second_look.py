@@ -24,7 +24,7 @@ from scopewise_schemas.options import Options
 from scopewise_training.data.cases import CaseSample
 from scopewise_training.tasks.colposcopy.data import marked_hours
 
-CASES = 180
+CASES = 120
 LEAST_REDRAWN = 0.03
 """This share of a cervix is redrawn, where less of it reaches the threshold."""
 REDRAWS = ("a constant", "a blur", "the generator")

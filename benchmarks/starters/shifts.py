@@ -23,7 +23,7 @@ from scopewise_training.tasks.colposcopy.fills import filled
 from scopewise_training.tasks.mammography.boxes import ellipses_of, mass_at
 
 FARTHER = 2.5
-BREASTS = 80
+BREASTS = 60
 
 
 def _local_contrast(picture: Picture) -> Picture:

@@ -31,7 +31,7 @@ ALL_IS_CERVIX = f"""({TOKENS}) => (float[1, 1, 32, 32] cervix, float[1, 2] os)
     os = Constant<value = float[1, 2] {{0.5, 0.5}}>()
 }}"""
 PALE_IS_ACETOWHITE = f"""({TOKENS}, {PICTURES}) => (float[1, 1, 32, 32] logits)
-    <float[1, 3, 1, 1] w = {{-18, 20, 0}}, float[1] b = {{0.6}}, float top = {{1.5}}> {{ {AS_MAP}
+    <float[1, 3, 1, 1] w = {{-18, 20, 0}}, float[1] b = {{-0.9}}, float top = {{1.5}}> {{ {AS_MAP}
     paleness = Conv(colours, w, b)
     logits = Min(paleness, top)
 }}"""

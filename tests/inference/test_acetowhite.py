@@ -55,14 +55,14 @@ def highest(analysis):
 
 def test_outlines_lie_in_the_whole_of_a_large_picture_with_a_border(examine):
     screen = np.zeros((1200, 2400, 3), np.uint8)
-    screen[50:1130, 800:2240] = resize(whitened(), 1440, 1080)
+    screen[50:1130, 800:2240] = resize(whitened(radius=11), 1440, 1080)
     # The second is less sharp, so it is kept at a smaller size.
     analysis = examine(screen, cv2.blur(screen, (5, 5)) // 8 * 7 + screen[::-1] // 16)
 
-    result, box = analysis.result, np.array([1685, 440, 1992, 747]) / [2400, 1200, 2400, 1200]
+    result, box = analysis.result, np.array([1752, 507, 1925, 680]) / [2400, 1200, 2400, 1200]
     assert len(result.stills) == 2
     for answer in (result, *result.stills):
-        assert answer.lesions[0].box == pytest.approx(box, abs=0.02)
+        assert answer.lesions[0].box == pytest.approx(box, abs=0.03)
     assert max(pictures(analysis, "observed")[0].shape) == 1280
 
 

@@ -11,7 +11,7 @@ from scipy.special import expit, logit
 
 from scopewise_inference.tasks.colposcopy.analyser import biopsy_hours
 from scopewise_inference.tasks.colposcopy.combining import agreements, combined
-from scopewise_inference.tasks.colposcopy.findings import find
+from scopewise_inference.tasks.colposcopy.findings import find, with_peak_added
 from scopewise_inference.tasks.colposcopy.mapping import SIDE, CervixMap
 from scopewise_media.clock import Dial
 from scopewise_media.frame import Box, Frame
@@ -84,10 +84,23 @@ def test_hours_lesions_sites_and_extent_agree(threshold, dial, seed, grid, offse
     ],
 )
 def test_quadrants_turn_with_the_dial(rotation_deg, mirrored, hour, quadrant):
-    found = read(map_of(spot(0.76, 0.35)), Dial((0.5, 0.5), rotation_deg, mirrored))
+    found = read(map_of(spot(0.76, 0.35, 0.06)), Dial((0.5, 0.5), rotation_deg, mirrored))
 
     assert (biopsy_hours(found.probabilities, 0.5), found.extent.quadrants) == ([hour], [quadrant])
-    assert found.lesions[0].box == pytest.approx((0.605, 0.35, 0.655, 0.425), abs=0.005)
+    assert found.lesions[0].box == pytest.approx((0.6, 0.3425, 0.66, 0.4325), abs=0.005)
+
+
+def test_a_clear_lesion_takes_in_its_rim_and_the_rim_alone_is_none():
+    rim = np.where(spot(0.7, 0.5, 0.15) > 0, -1, -5)
+    with_core = np.maximum(rim, spot(0.7, 0.5, 0.07) * 2 - 4)
+
+    alone, both = (
+        read(map_of(with_peak_added(np.float32(one), map_of(one).cervix)), Dial())
+        for one in (rim, with_core)
+    )
+
+    assert alone.lesions == []
+    assert both.extent.share == pytest.approx(0.15**2 / 0.48**2, abs=0.02)
 
 
 def test_a_ring_circles_the_os_as_one_lesion():

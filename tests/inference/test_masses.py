@@ -142,7 +142,9 @@ def test_a_suspicious_side_shows_its_mass_however_faint(examine):
 
 
 def test_a_benign_picture_is_withheld_with_its_cause(examine, analyser, monkeypatch):
-    too_much = examine(FILM, mass_threshold=1e-6)
+    with monkeypatch.context() as patch:
+        patch.setattr("scopewise_inference.tasks.mammography.masses.LARGEST_REDRAWN", 0.01)
+        too_much = examine(FILM)
     monkeypatch.setattr(analyser, "redraw", lambda picture, region, options: picture)
 
     for analysis, cause in ((too_much, "too much of the breast"), (examine(FILM), "still finds")):

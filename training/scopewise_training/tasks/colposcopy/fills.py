@@ -12,7 +12,6 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.ndimage import binary_fill_holes
 from scipy.sparse.csgraph import breadth_first_order
-from sklearn.feature_extraction.image import grid_to_graph
 
 from scopewise_media.frame import Mask, resize
 
@@ -62,6 +61,9 @@ def _is_open(stroke: Mask) -> bool:
 
 def _ends(stroke: Mask) -> list[Point]:
     """Return the two pixels that lie farthest apart along a stroke."""
+    # Scoring label files imports this module, and must not wait for scikit-learn.
+    from sklearn.feature_extraction.image import grid_to_graph
+
     pixels: NDArray[np.int64] = np.argwhere(stroke)[:, ::-1]
     graph = grid_to_graph(*stroke.shape, mask=stroke).tocsr()
     first = breadth_first_order(graph, 0, return_predecessors=False)[-1]

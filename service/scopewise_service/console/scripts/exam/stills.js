@@ -29,7 +29,7 @@ export function stillsPanel({ exam: { result }, signal }) {
         "figure",
         {},
         lazyPicture(url, `${title}, with the model's outlines`, signal),
-        still === key && h("figcaption", { class: "tag" }, "Under the dial: combined outlines"),
+        still === key && h("figcaption", { class: "tag" }, "Under the dial"),
       ),
       row(h("h3", {}, title), hint(words(stage)), !agrees && badge("Disagrees", "warning")),
       h(

@@ -35,7 +35,7 @@ def filled(strokes: Mask, os: tuple[float, float] | None = None) -> Mask:
     small = (resize(255 * strokes.astype(np.uint8), width, height) > 0).astype(np.uint8)
     drawn = np.asarray(cv2.dilate(small, np.ones((3, 3), np.uint8)), np.uint8)
     depths = np.asarray(cv2.distanceTransform(drawn, cv2.DIST_L2, 3))[drawn > 0]
-    if not depths.size or np.median(depths) > THICKEST_STROKE / 4 * max(scale, 1):
+    if not depths.size or np.median(depths.clip(max=SIDE)) > THICKEST_STROKE / 4 * max(scale, 1):
         return strokes
     count, parts = cv2.connectedComponents(drawn)
     ends = {end: n for n in range(1, count) if _is_open(parts == n) for end in _ends(parts == n)}

@@ -134,6 +134,9 @@ class CounterfactualAnalyser(Analyser):
                 f"For {self.model.task}, steps times samples may be {MAX_GENERATOR_RUNS} at most."
             )
 
+    def threshold(self, options: Options) -> float:
+        return self.model_for(options).threshold or 0
+
     def probability(self, logit: float) -> float:
         scale, shift = self._calibration
         return round(float(expit(scale * float(logit) + shift)), 6)

@@ -101,6 +101,11 @@ def resize(pixels: NDArray[Pixel], width: int, height: int) -> NDArray[Pixel]:
     return np.asarray(resized, dtype=pixels.dtype)
 
 
+def resize_mask(mask: Mask, width: int, height: int) -> Mask:
+    """Mark the pixels that are more than half covered."""
+    return resize(255 * mask.astype(np.uint8), width, height) > 127
+
+
 def thumbnail(picture: Picture, width: int, height: int) -> Picture:
     """Return a small copy at a fixed cost: each of its pixels averages at most 4 × 4."""
     if picture.shape[0] >= 2 * height or picture.shape[1] >= 2 * width:

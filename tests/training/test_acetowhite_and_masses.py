@@ -16,6 +16,7 @@ from scopewise_training.bundle_runs import open_as_run
 from scopewise_training.engine.checkpoints import Run
 from scopewise_training.export import export
 from tests.training.conftest import CACHE, train_tiny
+from tests.training.kills import KilledError, kill_in_every_stage
 
 SETTINGS = {
     "colposcopy": {
@@ -137,20 +138,8 @@ def test_a_bundle_without_checkpoints_is_fine_tuned_on_reviews(
     assert 0 < (again.read(learned)[key] - run.read(learned)[key]).abs().max() < 0.01
 
 
-class KilledError(Exception):
-    pass
-
-
 def test_a_run_that_is_killed_in_every_stage_has_the_same_losses(task, run, tmp_path, monkeypatch):
-    write, kills = Run.write, []
-
-    def write_then_die(run, name, tensors):
-        write(run, name, tensors)
-        if name.endswith(".unfinished") and tensors["next_step"] == 2:
-            kills.append(name)
-            raise KilledError
-
-    monkeypatch.setattr(Run, "write", write_then_die)
+    kills = kill_in_every_stage(monkeypatch)
     while True:
         try:
             resumed = train_tiny(task, tmp_path / "run", **SETTINGS[task])

@@ -12,10 +12,7 @@ from scopewise_schemas.errors import InputError
 from scopewise_training.engine.checkpoints import Run
 from scopewise_training.export import export
 from tests.training.conftest import CACHE, train_tiny
-
-
-class KilledError(Exception):
-    pass
+from tests.training.kills import KilledError, kill_in_every_stage
 
 
 @pytest.mark.parametrize("task", list(Task))
@@ -23,15 +20,7 @@ def test_a_run_that_is_killed_in_every_stage_ends_with_the_same_weights(
     task, tiny, tmp_path, monkeypatch
 ):
     whole, _ = tiny(task)
-    write, kills = Run.write, []
-
-    def write_then_die(run, name, tensors):
-        write(run, name, tensors)
-        if name.endswith(".unfinished") and tensors["next_step"] == 2:
-            kills.append(name)
-            raise KilledError
-
-    monkeypatch.setattr(Run, "write", write_then_die)
+    kills = kill_in_every_stage(monkeypatch)
     while True:
         try:
             resumed = train_tiny(task, tmp_path / "run", cache=None)

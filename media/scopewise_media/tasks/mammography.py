@@ -15,7 +15,17 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from scopewise_media.frame import Box, Frame, Mask, Picture, Plane, is_features, resize, thumbnail
+from scopewise_media.frame import (
+    Box,
+    Frame,
+    Mask,
+    Picture,
+    Plane,
+    is_features,
+    resize,
+    resize_mask,
+    thumbnail,
+)
 from scopewise_media.stills import encode_png
 from scopewise_media.tasks import rendering
 from scopewise_media.tasks.base import BasePhantom, MediaTask
@@ -72,8 +82,7 @@ def chest_is_on_the_right(picture: Picture) -> bool:
 
 def breast_tissue(picture: Picture) -> Mask:
     """Mark the breast, without the air, the labels and the film's rims."""
-    breast = _BreastSegmentation(picture).breast.astype(np.uint8)
-    return resize(255 * breast, picture.shape[1], picture.shape[0]) > 127
+    return resize_mask(_BreastSegmentation(picture).breast, picture.shape[1], picture.shape[0])
 
 
 class _BreastSegmentation:

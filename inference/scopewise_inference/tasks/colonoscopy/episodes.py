@@ -113,9 +113,6 @@ class PolypAnalyser(CounterfactualAnalyser):
                 "`fps` and `caecum_s` are for a video, and not for stills.", code="needs_video"
             )
 
-    def threshold(self, options: Options) -> float:
-        return self.model_for(options).threshold or 0
-
     @staticmethod
     def draw_timeline(result: Result) -> Picture | None:
         assert isinstance(result, ColonoscopyResult)

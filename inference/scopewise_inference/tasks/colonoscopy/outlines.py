@@ -26,7 +26,7 @@ from scopewise_inference.tasks.colonoscopy.tracking import (
 )
 from scopewise_media.fov import CropState, FovCropper
 from scopewise_media.frame import Frame, Picture
-from scopewise_media.outlines import DECIMALS, draw_outlines, fill_outlines, within_crop
+from scopewise_media.outlines import draw_outlines, fill_outlines, placed, within_crop
 from scopewise_schemas.manifest import ColonoscopyConfig
 from scopewise_schemas.options import Options
 from scopewise_schemas.results import Lesion
@@ -141,11 +141,9 @@ class OutlineTracker:
         candidates = find_candidates(*maps) if probability(logit) >= self._threshold else []
         scored = [(probability(logit - one.shortfall), one.outline) for one in candidates]
         shown = [
-            (score, frame.place_in_whole(outline).clip(0, 1).round(DECIMALS))
-            for score, outline in scored
-            if score >= self._threshold
+            (score, placed(outline, frame)) for score, outline in scored if score >= self._threshold
         ]
-        boxes = [(*outline.min(0).tolist(), *outline.max(0).tolist()) for _, outline in shown]
+        boxes = [place["box"] for _, place in shown]
         seen, others = follow(state.tracks, boxes, frame.time_s, state.next_track)
         self._state = replace(
             state,
@@ -156,8 +154,8 @@ class OutlineTracker:
             maps=[one.astype("<f2").tobytes() for one in maps],
         )
         return [
-            Lesion(score=score, box=track.box, outline=outline.tolist(), track=track.number)
-            for (score, outline), track in zip(shown, seen, strict=True)
+            Lesion(score=score, box=track.box, outline=place["outline"], track=track.number)
+            for (score, place), track in zip(shown, seen, strict=True)
         ]
 
     def state(self) -> OutlineTrackerState:

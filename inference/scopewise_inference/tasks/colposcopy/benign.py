@@ -32,9 +32,6 @@ class CervixCounterfactualAnalyser(CounterfactualAnalyser):
         self.config = bundle.manifest.config
         self.mapper = CervixMapper(bundle, runtime, self.encode)
 
-    def threshold(self, options: Options) -> float:
-        return options.threshold or self.config.threshold
-
     def _add_benign(
         self,
         images: ResultImages,

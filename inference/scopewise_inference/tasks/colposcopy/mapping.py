@@ -16,7 +16,7 @@ from scopewise_inference.tasks.colposcopy.preprocessing import (
     colour_balanced,
 )
 from scopewise_media.clock import Dial
-from scopewise_media.frame import Box, Mask, Picture, Plane, resize
+from scopewise_media.frame import Box, Mask, Picture, Plane, resize, resize_mask
 from scopewise_media.outlines import Points
 
 SIDE = 168
@@ -112,7 +112,7 @@ class CervixMapper:
     ) -> CervixMap:
         """Map a known crop. `cervix` covers it at any size, and sets the colours."""
         size, views = self._size, []
-        observed, inside = resize(box.crop(picture), size, size), _resized(cervix, size, size)
+        observed, inside = resize(box.crop(picture), size, size), resize_mask(cervix, size, size)
         square = colour_balanced(observed, inside)
         red, green, _ = np.median(observed[inside | ~inside.any()], 0) + 8
         for flip in flips:
@@ -137,12 +137,8 @@ class CervixMapper:
         square = colour_balanced(resize(box.crop(picture), self._size, self._size))
         logits = self._finder(tokens=self._encode(square))[0][0, 0]
         cervix = np.zeros(picture.shape[:2], bool)
-        box.crop(cervix)[...] = _resized(_largest_area(enlarged(logits)), *_sides(box).tolist())
+        box.crop(cervix)[...] = resize_mask(_largest_area(enlarged(logits)), *_sides(box).tolist())
         return cervix if cervix.any() else ~cervix
-
-
-def _resized(mask: Mask, width: int, height: int) -> Mask:
-    return resize(255 * mask.astype(np.uint8), width, height) > 127
 
 
 def _largest_area(logits: Plane) -> Mask:

@@ -87,24 +87,19 @@ def find_candidates(maps: Floats, tissue: Mask) -> list[Candidate]:
 
 
 def against_other_breast(
-    own: tuple[PreparedBreast, Sequence[Candidate]],
-    other: tuple[PreparedBreast, Sequence[Candidate]],
-) -> list[Candidate]:
-    """Lower each candidate that has a counterpart, since normal tissue tends to be symmetrical.
+    one: Candidate, breast: PreparedBreast, other: PreparedBreast, others: Sequence[Candidate]
+) -> Candidate:
+    """Lower a candidate that has a counterpart, since normal tissue tends to be symmetrical.
 
     The weight is small, so that masses in both breasts are still marked.
     """
-    (breast, candidates), (other_breast, others) = own, other
-    weighed = []
-    for one in candidates:
-        near = [
-            match.mass_logit
-            for match in others
-            if np.hypot(*one.centre / breast.size - match.centre / other_breast.size) < SAME_PLACE
-        ]
-        likeness = float(expit(max(near, default=-np.inf) - one.mass_logit))
-        weighed.append(one._replace(mass_logit=one.mass_logit - SYMMETRY_DISCOUNT * likeness))
-    return sorted(weighed, key=lambda one: -one.mass_logit)
+    near = [
+        match.mass_logit
+        for match in others
+        if np.hypot(*one.centre / breast.size - match.centre / other.size) < SAME_PLACE
+    ]
+    likeness = float(expit(max(near, default=-np.inf) - one.mass_logit))
+    return one._replace(mass_logit=one.mass_logit - SYMMETRY_DISCOUNT * likeness)
 
 
 def breast_logit(candidates: Sequence[Candidate], mass_scale: float, mass_shift: float) -> float:

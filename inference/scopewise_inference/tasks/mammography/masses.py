@@ -99,7 +99,7 @@ class MassAnalyser(CounterfactualAnalyser):
         notices = [*side_notices(reader.source, sides, list(frames), expected=sides)]
         for side, (breast, candidates) in found.items():
             other = next((found[one] for one in found if one != side), (breast, []))
-            weighed = [against_other_breast((breast, [one]), other)[0] for one in candidates]
+            weighed = [against_other_breast(one, breast, *other) for one in candidates]
             marked = self._marked(candidates, weighed, options)
             masses = [self._mass(one, n, breast, frames[side]) for n, one in enumerate(marked, 1)]
             scores.append(
@@ -119,9 +119,7 @@ class MassAnalyser(CounterfactualAnalyser):
         A suspicious side always shows the candidate that made it so, however faint that is.
         """
         deciding = max(weighed, key=lambda one: self.side_probability([one]))
-        is_suspicious = self.side_probability(weighed) >= (
-            options.threshold or self.config.threshold
-        )
+        is_suspicious = self.side_probability(weighed) >= self.threshold(options)
         marked = [
             one
             for alone, one in zip(candidates, weighed, strict=True)

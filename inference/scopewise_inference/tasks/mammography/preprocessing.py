@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from scopewise_media.frame import Mask, Picture, resize
+from scopewise_media.frame import Mask, Picture, resize, resize_mask
 from scopewise_media.tasks.mammography import Grey, breast_tissue, chest_is_on_the_right
 
 MEAN, DEVIATION = 128, 40
@@ -51,7 +51,7 @@ class PreparedBreast:
     def to_square(self, mask: Mask) -> Mask:
         """Move a mask of the cropped picture onto the square."""
         (width, height), side = self.size, len(self.grey)
-        fitted = resize(255 * mask.astype(np.uint8), width, height) > 127
+        fitted = resize_mask(mask, width, height)
         turned = fitted[:, ::-1] if self.mirrored else fitted
         return np.pad(turned, ((0, side - height), (0, side - width)))
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from scipy.ndimage import binary_fill_holes
 from scipy.sparse.csgraph import breadth_first_order
 
-from scopewise_media.frame import Mask, resize
+from scopewise_media.frame import Mask, resize, resize_mask
 
 Point = tuple[int, int]
 
@@ -51,7 +51,7 @@ def filled(strokes: Mask, os: tuple[float, float] | None = None) -> Mask:
             if through_os <= DETOUR * math.dist(first, second):
                 cv2.fillConvexPoly(drawn, np.array([first, centre, second]), 1)
     area = cv2.erode(binary_fill_holes(drawn).astype(np.uint8), np.ones((3, 3), np.uint8))
-    return resize(255 * np.asarray(area, np.uint8), *strokes.shape[::-1]) > 127
+    return resize_mask(np.asarray(area, bool), *strokes.shape[::-1])
 
 
 def _is_open(stroke: Mask) -> bool:

@@ -225,7 +225,7 @@ def _normal_tissue(case: Case) -> Iterator[LabelledPicture]:
         corners = np.argwhere(
             free[half : half + len(picture) - side + 1, half : half + picture.shape[1] - side + 1]
         )
-        is_known = mask is not None and (mask.any() or not sample.annotation.lesion)
-        health = Health.BENIGN if is_known or not sample.annotation.lesion else Health.UNKNOWN
+        is_unplaced = sample.annotation.lesion and (mask is None or not mask.any())
+        health = Health.UNKNOWN if is_unplaced else Health.BENIGN
         for top, left in rng.choice(corners, WINDOWS) if len(corners) else ():
             yield LabelledPicture(picture[top : top + side, left : left + side], health)

@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Most of what is installed is never imported, and compiling it all takes minutes.
 INSTALL := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable
-TEST_PACKAGES := redis-server chromium dcmtk nginx fonts-liberation
+TEST_PACKAGES := redis-server chromium dcmtk nginx fonts-liberation orthanc orthanc-dicomweb
 
 # Since pip compiles nothing, this would make each process that a test starts compile its imports.
 unexport PYTHONDONTWRITEBYTECODE
@@ -32,15 +32,18 @@ format: .venv/.everything
 constraints:
 	$(BIN)/pip freeze --exclude-editable > constraints.txt
 
-# What the tests start besides the server. Those that need MediaMTX are skipped without it.
+# What the tests start besides the server. Those that need MediaMTX or MinIO are skipped without it.
 test-programs: | $(BIN)/pip
-	@(for program in redis-server chromium dsrdump nginx; do \
+	@(for program in redis-server chromium dsrdump nginx Orthanc; do \
 		PATH=$$PATH:/usr/sbin command -v $$program || exit; done) >/dev/null \
 		|| (apt-get update -qq && apt-get install -y -qq --no-install-recommends $(TEST_PACKAGES)) \
 		|| (echo "Install what the tests need: $(TEST_PACKAGES)." >&2 && false)
 	@command -v mediamtx >/dev/null || test -x .venv/tools/bin/mediamtx \
 		|| micromamba create --quiet --yes --prefix $(CURDIR)/.venv/tools -c conda-forge mediamtx \
 		|| echo "MediaMTX could not be installed, so RTSP and HLS will not be tested." >&2
+	@command -v minio >/dev/null || test -x .venv/minio/bin/minio \
+		|| micromamba create --quiet --yes --prefix $(CURDIR)/.venv/minio -c conda-forge minio-server \
+		|| echo "MinIO could not be installed, so only moto's S3 will be tested." >&2
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -1,6 +1,6 @@
 """Defines the errors whose message is written for the user."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from pydantic import ValidationError
@@ -22,12 +22,23 @@ class LimitError(InputError):
     code = "past_limit"
 
 
+_MOST_FAULTS, _LONGEST_FAULT = 10, 300
+
+
 def explain(error: ValidationError) -> str:
     """Put a validation error on one line, without echoing the rejected values."""
-    return "; ".join(
-        ": ".join(filter(None, (".".join(map(str, fault["loc"])), fault["msg"])))
-        for fault in error.errors()
+    return in_short(
+        [
+            ": ".join(filter(None, (".".join(map(str, fault["loc"])), fault["msg"])))
+            for fault in error.errors(include_url=False, include_input=False)
+        ]
     )
+
+
+def in_short(faults: Sequence[str]) -> str:
+    """Join the first few faults, and count the others."""
+    more = [f"and {len(faults) - _MOST_FAULTS:,} more"] if faults[_MOST_FAULTS:] else []
+    return "; ".join([*(fault[:_LONGEST_FAULT] for fault in faults[:_MOST_FAULTS]), *more])
 
 
 @contextmanager

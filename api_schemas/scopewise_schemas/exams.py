@@ -7,7 +7,9 @@ from typing import Annotated
 from pydantic import ConfigDict, Field
 
 from scopewise_schemas.base import Schema, Seconds, Share, Task
+from scopewise_schemas.deliveries import Delivery
 from scopewise_schemas.options import Options
+from scopewise_schemas.patients import Patient
 from scopewise_schemas.results import Model, Notice, Result, Stretch
 from scopewise_schemas.reviews import ReviewSummary, Verdict
 
@@ -23,7 +25,7 @@ class Status(StrEnum):
         return self in (Status.DONE, Status.FAILED)
 
 
-class Exam(Schema):
+class Exam(Patient):
     id: str
     task: Task
     model: str
@@ -31,6 +33,8 @@ class Exam(Schema):
     options: Options = Options()
     rerun_of: str | None = None
     """This names the exam whose recording this one analyses again."""
+    first_exam: str | None = None
+    """For a rerun, this names the exam that the recording came with, which may be erased."""
     created_at: datetime
     status: Status
     progress: Share
@@ -40,6 +44,10 @@ class Exam(Schema):
     """This is the verdict of its latest review."""
     assessed: bool | None = None
     """This repeats the result's field once the exam is done, in a list too."""
+    damaged: list[str] = []
+    """These parts of it are stored, but can't be read: `outcome`, `result`, `review`, `patient`."""
+    deliveries: list[Delivery] = []
+    """These go to the hospital's other systems. A list leaves them out."""
     result: Result | None = None
     """It is present once the exam is done, but never in a list."""
 
@@ -72,7 +80,11 @@ class ExamPage(Schema):
     next: str | None
     """This is the address of the following page, if there is one."""
     warnings: list[Notice] = []
-    """These name the query parameters that are unknown, and were ignored."""
+    """These name the query parameters that were ignored, and the exams that are damaged."""
+    count: int | None = None
+    """A search has this many matches, on all its pages."""
+    damaged: list[str] = []
+    """These exams belong on this page, but their records can't be read. They can be erased."""
 
 
 class Rerun(Schema):
@@ -99,6 +111,8 @@ class Limits(Schema):
     """An upload and its previews are kept this long."""
     keep_reviewed: bool
     """An accepted or corrected exam keeps them until it is erased."""
+    result_retention_s: Seconds | None = None
+    """A whole exam is erased after this long. By default it stays."""
 
 
 class ModelList(Schema):

@@ -162,7 +162,7 @@ class AssessmentEntry(Schema):
 class _Opinion(_Strict):
     verdict: Verdict
     reviewer: _Name = ""
-    """The name is kept as typed. The server doesn't check who it is."""
+    """A signed-in person's verified name replaces this. Any other is kept as typed."""
     patient: _Name = ""
     """Exams that share this code stay on one side of a dataset's split. An empty one keeps the code
     that the exam has already, or that it took from the exam that it runs again."""
@@ -190,6 +190,8 @@ class Review(_Opinion):
     """These are the reviewer's: the model's if it was accepted, and null if it was rejected, or if
     the model had none to accept."""
     created_at: datetime
+    signed_in_as: str | None = None
+    """The identity provider knows the reviewer by this subject, and has vouched for their name."""
 
 
 class ReviewSummary(Review):
@@ -206,6 +208,8 @@ class ReviewSummary(Review):
 class ReviewList(Schema):
     reviews: list[Review]
     """The newest comes first, and is the one that counts."""
+    damaged: int = 0
+    """This many more are stored, but can't be read."""
 
 
 class DatasetSummary(Schema):

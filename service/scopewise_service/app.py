@@ -27,7 +27,19 @@ from scopewise_service.exams.uploads import UploadForm
 from scopewise_service.lifecycle import Service
 from scopewise_service.logs import request_id
 from scopewise_service.metrics import Metrics
-from scopewise_service.routes import console, exams, reviews, status, streams
+from scopewise_service.routes import (
+    access,
+    console,
+    deliveries,
+    dicomweb,
+    exams,
+    reports,
+    reviews,
+    status,
+    streams,
+    uploads,
+    worklist,
+)
 from scopewise_service.settings import Settings
 
 logger = logging.getLogger(__name__)
@@ -42,6 +54,15 @@ OpenAPI can't describe the WebSocket at `/v1/streams?task=surgery`. Send it each
 PNG or WebP file in one binary message, and it answers each with one JSON message. The project's
 `docs/api.md` has the whole protocol.
 """
+_ROUTES = (
+    *(exams, worklist, reports, reviews, deliveries, uploads, dicomweb),
+    *(access, console, streams, status, proxy),
+)
+_TUS_HEADERS = (
+    *("Tus-Resumable", "Tus-Version", "Tus-Extension", "Tus-Max-Size"),
+    *("Upload-Offset", "Upload-Length", "Upload-Expires"),
+)
+_UPLOAD_PATHS = ("/v1/uploads", "/v1/dicomweb/")
 _POLLED = ("/healthz", "/readyz", "/metrics")
 MAX_JSON_BYTES = 4 * 10**6
 """This leaves room for a review with a segment for each second of the longest recording."""
@@ -72,12 +93,12 @@ def create_app(settings: Settings, bundles: Sequence[Path] = ()) -> FastAPI:
             allow_origins=settings.allowed_origins,
             allow_methods=["*"],
             allow_headers=["*"],
-            expose_headers=["Location", "Retry-After", "X-Request-ID"],
+            expose_headers=["Location", "Retry-After", "X-Request-ID", *_TUS_HEADERS],
         )
     app.add_middleware(TracingMiddleware, service.metrics)
     app.add_middleware(proxy.PrefixMiddleware)
     answer_errors_with_problems(app)
-    for routes in (exams, reviews, console, streams, status, proxy):
+    for routes in _ROUTES:
         app.include_router(routes.router)
     _add_components(app)
     return app
@@ -165,5 +186,6 @@ class BodyLimitMiddleware:
                 raise HTTPException(413, f"The body is longer than {MAX_JSON_BYTES:,} bytes.")
             return message
 
-        is_limited = scope["type"] == "http" and proxy.route_path(scope) != EXAMS_PATH
+        path = proxy.route_path(scope) if scope["type"] == "http" else EXAMS_PATH
+        is_limited = path != EXAMS_PATH and not path.startswith(_UPLOAD_PATHS)
         await self._app(scope, limited if is_limited else receive, send)

@@ -5,6 +5,7 @@ import hashlib
 import hmac
 import ipaddress
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Annotated
 from urllib.parse import urlsplit
 
@@ -13,6 +14,7 @@ from fastapi.security import HTTPBearer
 from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from scopewise_schemas.access import Caller, Role
 from scopewise_schemas.errors import InputError
 from scopewise_service.errors import problem_response
 from scopewise_service.proxy import route_path
@@ -60,7 +62,8 @@ class AuthMiddleware:
                 if not path.startswith("/console/"):
                     self._check_origin(connection)
                 if path.startswith("/v1"):
-                    connection.state.owner = self._identify(connection)
+                    workspace = self._identify(connection)
+                    connection.state.caller = Caller(workspace=workspace, role=Role.ADMIN)
             except HTTPException as refusal:
                 await problem_response(connection, refusal)(scope, receive, send)
                 return
@@ -142,11 +145,29 @@ def _ip_address(name: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | No
         return None
 
 
-async def _owner(connection: HTTPConnection) -> str:
-    owner: str = connection.state.owner
-    return owner
+async def _caller(connection: HTTPConnection) -> Caller:
+    caller: Caller = connection.state.caller
+    return caller
 
 
-Owner = Annotated[str, Depends(_owner)]
+CurrentCaller = Annotated[Caller, Depends(_caller)]
+
+
+@dataclass(frozen=True)
+class Requires:
+    """States a route's least role, and gives the route its caller's workspace."""
+
+    role: Role
+
+    async def __call__(self, caller: CurrentCaller) -> str:
+        if not caller.role.includes(self.role):
+            raise HTTPException(403, f"This needs the role {self.role}.")
+        return caller.workspace
+
+
+VIEWER, CLINICIAN, ADMIN = (Depends(Requires(role)) for role in Role)
+Viewer = Annotated[str, VIEWER]
+Clinician = Annotated[str, CLINICIAN]
+Admin = Annotated[str, ADMIN]
 DOCUMENTED_KEY = Depends(HTTPBearer(auto_error=False, description="If the server has keys."))
 """This only tells OpenAPI of the key, which `AuthMiddleware` has checked by then."""

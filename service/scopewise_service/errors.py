@@ -12,12 +12,13 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, HTTPConnection
 
-from scopewise_schemas.errors import InputError, LimitError
+from scopewise_schemas.errors import InputError, LimitError, in_short
 from scopewise_schemas.exams import Problem
 from scopewise_service.plain_words import PLAIN_WORDS
 
 logger = logging.getLogger(__name__)
 
+DISK_FULL = "The server's disk is full. Delete exams, or give it more room."
 _MEDIA_TYPE = "application/problem+json"
 _CODES = {
     401: "unauthorized",
@@ -49,6 +50,12 @@ class ConflictError(InputError):
     code = "conflict"
 
 
+class DamagedError(ConflictError):
+    """A stored file is there, but can't be read."""
+
+    code = "damaged"
+
+
 class BusyError(InputError):
     """The same request may succeed later, or on another server."""
 
@@ -61,7 +68,7 @@ def is_disk_full(error: OSError) -> bool:
 
 def explain_storage_error(error: OSError) -> str:
     if is_disk_full(error):
-        return "The server's disk is full. Delete exams, or give it more room."
+        return DISK_FULL
     return "The server can't use its storage just now. Try again later."
 
 
@@ -130,7 +137,9 @@ def _diagnose(request: HTTPConnection, error: Exception) -> tuple[int, str]:
         case InputError():
             return 422, str(error)
         case RequestValidationError():
-            return 422, "; ".join(f"{fault['loc'][-1]}: {fault['msg']}" for fault in error.errors())
+            return 422, in_short(
+                [f"{fault['loc'][-1]}: {fault['msg']}" for fault in error.errors()]
+            )
         case ClientDisconnect():
             return 400, "The client left before its request was complete."
         case HTTPException(status_code=404):

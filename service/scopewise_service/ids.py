@@ -3,6 +3,7 @@
 import re
 import secrets
 import time
+from datetime import datetime
 from typing import NamedTuple, Self
 
 _ID = re.compile(r"[0-9a-f]{32}")
@@ -31,9 +32,23 @@ class Ref(NamedTuple):
         return time.time() - int(self.id[:14], 16) / 1e6
 
 
+def key_of(ref: Ref, name: str = "") -> str:
+    """Return the storage key of an exam's folder, or of a file in it."""
+    return f"exams/{ref.owner}/{ref.id}/{name}".rstrip("/")
+
+
 def new_id() -> str:
     """Return an id that sorts by age and can't be guessed."""
     return f"{time.time_ns() // 1000:014x}{secrets.token_hex(9)}"
+
+
+def first_id_at(moment: datetime) -> str:
+    """Return what sorts before every id from this moment on, and after every earlier one."""
+    return f"{min(max(round(moment.timestamp() * 1e6), 0), 16**14 - 1):014x}"
+
+
+def ids_among(names: list[str]) -> list[str]:
+    return [name for name in names if _ID.fullmatch(name)]
 
 
 def refs_among(names: list[str]) -> list[Ref]:

@@ -2,22 +2,26 @@
 
 import asyncio
 import logging
-import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 from fastapi import Depends
-from redis import RedisError
+from redis import OutOfMemoryError, RedisError, ResponseError
 from starlette.requests import HTTPConnection
 
 from scopewise_inference.runtime.threads import keep_libraries_to_one_thread
-from scopewise_service.errors import BusyError, explain_storage_error
+from scopewise_service.background import repeat
+from scopewise_service.errors import DISK_FULL, BusyError, explain_storage_error
+from scopewise_service.exams.erasing import RetentionSweeper
+from scopewise_service.exams.index import read_key
 from scopewise_service.exams.intake import ExamIntake
-from scopewise_service.exams.store import ExamStore, RetentionSweeper
-from scopewise_service.exams.worker import ExamQueue, ExamWorker
+from scopewise_service.exams.scheduling import ExamQueue
+from scopewise_service.exams.store import ExamStore
+from scopewise_service.exams.worker import ExamWorker
+from scopewise_service.exams.worklist import Worklist
 from scopewise_service.live.checkpoint_cache import (
     FileCheckpointCache,
     RedisCheckpointCache,
@@ -28,8 +32,11 @@ from scopewise_service.live.recovery import Journal
 from scopewise_service.logs import AuditLog
 from scopewise_service.metrics import Metrics
 from scopewise_service.model_manager import ModelManager
+from scopewise_service.outbox import Outbox
+from scopewise_service.pacs import Inbox
 from scopewise_service.priority import LivePriority
-from scopewise_service.reports import ReportRenderer
+from scopewise_service.reports.stored import StoredReports
+from scopewise_service.resumable import ResumableUploads
 from scopewise_service.settings import Settings
 from scopewise_service.storage import open_storage
 
@@ -37,13 +44,14 @@ logger = logging.getLogger(__name__)
 
 _POLL_EVERY_S = 1
 _CLEAN_UP_EVERY_S = 60
+_COMPLETE_INDEX_EVERY_S = 3600
 
 
 class Service:
     def __init__(self, settings: Settings, shipped: Sequence[Path]) -> None:
         keep_libraries_to_one_thread()
         self.settings = settings
-        self._files, self.scratch = files, scratch = open_storage(settings)
+        self.files, self.scratch = files, scratch = open_storage(settings)
         scratch.join(alone=settings.redis_url is None)
         self._redis = settings.redis_url and connect_redis(settings.redis_url.get_secret_value())
         cache = (
@@ -55,14 +63,23 @@ class Service:
         self.audit, self.metrics, self.priority = AuditLog(settings), Metrics(), LivePriority()
         self.models = ModelManager(settings, shipped, files)
         self.store = ExamStore(files)
-        self.sweeper = RetentionSweeper(files, lambda ref: Journal(ref, files, cache).erase())
-        self.intake = ExamIntake(settings, self.store, self.models, scratch, self.priority)
+        self.worklist, self.reports = Worklist(files, self.store), StoredReports(self.store)
+        self.outbox = Outbox(settings, files, self.store, self.reports, self.audit, self.metrics)
+        self.sweeper = RetentionSweeper(
+            files, lambda ref: Journal(ref, files, cache).erase(), self.outbox.erase
+        )
+        self.uploads = ResumableUploads(settings, files, scratch)
+        self.intake = ExamIntake(
+            settings, self.store, self.models, scratch, self.uploads, self.priority
+        )
         self.streams = StreamManager(settings, self.models, files, scratch, cache, self.store)
         self._worker = ExamWorker(
             settings, self.store, self.models, scratch, self.priority, self.metrics
         )
-        self.queue = ExamQueue(settings, self._worker)
-        self.reports = ReportRenderer()
+        self.queue = ExamQueue(settings, self.store, self._worker)
+        self.inbox = Inbox(
+            settings, files, scratch, self.intake, self.queue, self.audit, self.metrics
+        )
 
         self.failure: Exception | None = None
         """This keeps the service from ever working, as a damaged bundle does."""
@@ -70,6 +87,7 @@ class Service:
         self._stopping = False
         self._background: asyncio.Task[None] | None = None
         self.metrics.streams.set_function(lambda: len(self.streams))
+        self.metrics.damaged_files.set_function(lambda: len(files.damaged))
         self.metrics.ready.set_function(lambda: self.why_not_ready is None)
         self.metrics.bundles_refused.set_function(lambda: len(self.models.load_errors))
 
@@ -106,63 +124,73 @@ class Service:
         self._stopping = True
 
     async def _run_background(self) -> None:
-        settings = self.settings
-        clean_up_every_s = min(
-            _CLEAN_UP_EVERY_S, settings.retention_s / 2, settings.resume_within_s / 2
-        )
         try:
             await asyncio.to_thread(self.scratch.sweep)
+            with suppress(OSError):  # The first search or upload will try again.
+                await asyncio.to_thread(read_key, self.files)
             await asyncio.to_thread(self.models.warm_up)
             self._trouble = "The queue is not open yet. Is Redis running?"
             async with self.queue.open(), asyncio.TaskGroup() as tasks:
-                refresh = partial(asyncio.to_thread, self.models.refresh)
-                clean_up = partial(asyncio.to_thread, self._clean_up)
-                tasks.create_task(self._every(_POLL_EVERY_S, self._poll))
-                tasks.create_task(self._every(_POLL_EVERY_S, refresh))
-                tasks.create_task(self._every(max(clean_up_every_s, 0.2), clean_up))
-                if settings.concurrent_exams:
+                tasks.create_task(repeat(_POLL_EVERY_S, self._poll, self.metrics))
+                for period_s, job in self._housekeeping():
+                    in_thread = partial(asyncio.to_thread, job)
+                    tasks.create_task(repeat(period_s, in_thread, self.metrics))
+                tasks.create_task(self.outbox.run())
+                tasks.create_task(self.inbox.run())
+                if self.settings.concurrent_exams:
                     tasks.create_task(self.queue.work())
         except Exception as error:
             self.failure = error
 
-    async def _every(self, period_s: float, job: Callable[[], Awaitable[None]]) -> None:
-        """Repeat a job for ever. One damaged file or one outage must not stop the service."""
-        while True:
-            started_at = time.monotonic()
-            try:
-                await job()
-            except Exception as error:
-                self.metrics.storage_errors.inc(isinstance(error, OSError))
-                logger.exception("Background work failed, and will be tried again")
-            await asyncio.sleep(max(period_s, time.monotonic() - started_at))
+    def _housekeeping(self) -> Iterator[tuple[float, Callable[[], object]]]:
+        """Yield each blocking job with its period. They run apart, so that one can fail alone."""
+
+        def often_enough(time_s: float) -> float:
+            return min(max(time_s / 2, 0.2), _CLEAN_UP_EVERY_S)
+
+        settings, sweeper = self.settings, self.sweeper
+        period_s = often_enough(min(settings.retention_s, settings.resume_within_s))
+        yield _POLL_EVERY_S, self.models.refresh
+        yield _COMPLETE_INDEX_EVERY_S, self.worklist.complete_index
+        yield period_s, self.scratch.sweep
+        yield period_s, sweeper.sweep
+        yield period_s, self.files.forget_erased_damage
+        yield period_s, self.streams.end_abandoned
+        yield often_enough(settings.upload_expiry_s), self.uploads.sweep
+        audit, spare = partial(self.audit.record, "expire", None), settings.keep_reviewed
+        expire = partial(
+            sweeper.erase_old_uploads, settings.retention_s, audit, keep_reviewed=spare
+        )
+        yield period_s, expire
+        if kept_s := settings.result_retention_s:
+            audit = partial(self.audit.record, "expire_exam", None)
+            yield often_enough(kept_s), partial(sweeper.erase_old_exams, kept_s, audit)
 
     async def _poll(self) -> None:
         """Check on storage and Redis, and offer the queue what it may have lost."""
         trouble = None
         try:
             pending = await asyncio.to_thread(self.store.pending)
-            self.metrics.disk_room.set(await asyncio.to_thread(self.scratch.room))
+            self.metrics.disk_room.set(room := await asyncio.to_thread(self.scratch.room))
             self.metrics.exams_pending.set(len(pending))
             self.metrics.oldest_pending.set(pending[0].age_s if pending else 0)
             if self._redis:
-                await asyncio.to_thread(self._redis.ping)
+                # A Redis that is full, or a replica, still answers a ping.
+                await asyncio.to_thread(self._redis.set, "scopewise:probe", "", ex=10)
+        except OutOfMemoryError:
+            trouble = "Redis is full. Raise its `maxmemory`."
+        except ResponseError:
+            trouble = "Redis refuses to write. `scopewise doctor` says why."
         except RedisError:
             trouble = "Redis can't be reached. `scopewise doctor` says why."
         except OSError as error:
             trouble = explain_storage_error(error)
         else:
+            trouble = DISK_FULL if room <= 0 else None
             await self.queue.refill(pending)
         if trouble and trouble != self._trouble:
             logger.warning(trouble)
         self._trouble = trouble
-
-    def _clean_up(self) -> None:
-        self.scratch.sweep()
-        self.sweeper.sweep()
-        retention_s, keep_reviewed = self.settings.retention_s, self.settings.keep_reviewed
-        for ref in self.sweeper.erase_old_uploads(retention_s, keep_reviewed=keep_reviewed):
-            self.audit.record("expire", None, ref)
-        self.streams.end_abandoned()
 
 
 async def _service_of(connection: HTTPConnection) -> Service:

@@ -68,14 +68,21 @@ _audit_logger = logging.getLogger("scopewise_service.logs")
 
 Action = Literal[
     "create",
+    "receive",
     "list",
+    "search",
     "read",
     "read_image",
     "read_report",
     "review",
+    "correct",
+    "deliver",
+    "redeliver",
     "export",
     "erase",
+    "erase_patient",
     "expire",
+    "expire_exam",
     "stream",
     "resume",
 ]

@@ -20,9 +20,9 @@ class Metrics:
     def __init__(self) -> None:
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
-        self.requests = self._counter("requests", "Requests.", "method", "route", "status")
-        self.exams = self._counter("exams", "Exams that have ended.", "task", "status")
-        self.exam_retries = self._counter("exam_retries", "Tries after one that broke off.")
+        self.requests = self.counter("requests", "Requests.", "method", "route", "status")
+        self.exams = self.counter("exams", "Exams that have ended.", "task", "status")
+        self.exam_retries = self.counter("exam_retries", "Tries after one that broke off.")
         self.exam_seconds = self._histogram(
             "exam_seconds",
             "An exam's queue, decode and model time.",
@@ -30,29 +30,28 @@ class Metrics:
             "task",
             "stage",
         )
-        self.exams_pending = self._gauge("exams_pending", "Exams queued or running, anywhere.")
-        self.oldest_pending = self._gauge("oldest_pending_seconds", "The age of the oldest one.")
-        self.streams = self._gauge("streams", "Streams connected to this server.")
-        self.streams_closed = self._counter("streams_closed", "Refused or cut streams.", "code")
-        self.frames = self._counter("live_frames", "Live frames, by their reply.", "reply")
+        self.exams_pending = self.gauge("exams_pending", "Exams queued or running, anywhere.")
+        self.oldest_pending = self.gauge("oldest_pending_seconds", "The age of the oldest one.")
+        self.streams = self.gauge("streams", "Streams connected to this server.")
+        self.streams_closed = self.counter("streams_closed", "Refused or cut streams.", "code")
+        self.frames = self.counter("live_frames", "Live frames, by their reply.", "reply")
         self.frame_seconds = self._histogram(
             "live_frame_seconds",
             "A frame's queue, decode, model and total time.",
             _FRAME_BUCKETS_S,
             "stage",
         )
-        self.not_assessed = self._counter(
+        self.not_assessed = self.counter(
             "not_assessed_frames", "Frames that were turned away.", "source", "reason"
         )
-        self.unfamiliar = self._counter(
+        self.unfamiliar = self.counter(
             "unfamiliar_frames", "Frames unlike those that their model knows.", "source"
         )
-        self.storage_errors = self._counter(
-            "storage_errors", "Background work that storage failed."
-        )
-        self.disk_room = self._gauge("disk_room_bytes", "What uploads may still take.")
-        self.ready = self._gauge("ready", "1 while the process can answer.")
-        self.bundles_refused = self._gauge("bundles_refused", "New bundles that fail to load.")
+        self.storage_errors = self.counter("storage_errors", "Background work that storage failed.")
+        self.damaged_files = self.gauge("damaged_files", "Stored files that were found unreadable.")
+        self.disk_room = self.gauge("disk_room_bytes", "What uploads may still take.")
+        self.ready = self.gauge("ready", "1 while the process can answer.")
+        self.bundles_refused = self.gauge("bundles_refused", "New bundles that fail to load.")
         # A series that starts at its first event hides that event from `rate`.
         for reply in get_args(FrameReply):
             self.frames.labels(reply.model_fields["type"].default)
@@ -79,10 +78,10 @@ class Metrics:
             for stage, seconds in profile.seconds.items():
                 self.frame_seconds.labels(stage).observe(seconds)
 
-    def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
+    def counter(self, name: str, meaning: str, *labels: str) -> Counter:
         return Counter(name, meaning, labels, "scopewise", registry=self.registry)
 
-    def _gauge(self, name: str, meaning: str) -> Gauge:
+    def gauge(self, name: str, meaning: str) -> Gauge:
         return Gauge(name, meaning, (), "scopewise", registry=self.registry)
 
     def _histogram(

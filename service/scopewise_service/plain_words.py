@@ -21,6 +21,8 @@ PLAIN_WORDS = {
     "no_such_route": "The server doesn't know this request. Reload the page.",
     "no_such_stream": "The server no longer has this live exam, or it belongs to another key.",
     "no_video_report": "Only an uploaded video can be annotated.",
+    "patient_mismatch": "The file names another patient or order than the one that was entered. "
+    "Check that it is the right file.",
     "recording_erased": "The recording is no longer stored. Upload it again.",
     "side_needed": "Choose the breast, left or right, that each picture shows.",
     "stage_count": "Choose a stage for every picture, or for none.",

@@ -10,8 +10,9 @@ from benchmarks.drill.cluster import Cluster, s3_variables
 from scopewise_schemas.errors import InputError
 from scopewise_schemas.options import Options
 from scopewise_service.exams import store as store_module
+from scopewise_service.exams.erasing import RetentionSweeper
 from scopewise_service.exams.records import Attempt, ExamRecord
-from scopewise_service.exams.store import ExamStore, RetentionSweeper
+from scopewise_service.exams.store import ExamStore
 from scopewise_service.ids import Ref, new_id
 from scopewise_service.settings import Settings
 from scopewise_service.storage import open_storage
@@ -118,14 +119,14 @@ def test_a_death_at_any_step_of_adding_leaves_a_pending_exam_or_nothing(storage,
     files, scratch = storage
     monkeypatch.setattr(store_module, "_ARRIVAL_S", -1)
     store, kept = ExamStore(files), []
-    for calls in range(7):
+    for calls in range(14):
         ref = Ref(new_id(), "owner")
         with suppress(SystemExit):
             add(ExamStore(Dying(files, calls)), scratch, ref)
         RetentionSweeper(files).sweep()
         kept += [ref] * store.exists(ref)
 
-    assert 0 < len(kept) < 7
+    assert 0 < len(kept) < 14
     assert store.pending() == kept
     assert files.names("exams/owner") == [ref.id for ref in kept]
 

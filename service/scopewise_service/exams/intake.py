@@ -2,7 +2,7 @@
 
 import asyncio
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
@@ -17,12 +17,14 @@ from scopewise_schemas.errors import InputError
 from scopewise_schemas.exams import Rerun
 from scopewise_schemas.options import parse_options
 from scopewise_service.errors import ConflictError
+from scopewise_service.exams.patients import reconcile
 from scopewise_service.exams.records import ExamRecord, facts_of, read_study
 from scopewise_service.exams.store import ExamStore
 from scopewise_service.exams.uploads import UploadForm, UploadParser, check_size
 from scopewise_service.ids import Ref, new_id
 from scopewise_service.model_manager import ModelManager
 from scopewise_service.priority import LivePriority
+from scopewise_service.resumable import ResumableUploads
 from scopewise_service.settings import Settings
 from scopewise_service.storage.scratch import Scratch
 
@@ -41,10 +43,11 @@ class ExamIntake:
         store: ExamStore,
         models: ModelManager,
         scratch: Scratch,
+        uploads: ResumableUploads,
         priority: LivePriority,
     ) -> None:
         self._settings, self._store = settings, store
-        self._models, self._scratch = models, scratch
+        self._models, self._scratch, self._uploads = models, scratch, uploads
         self._priority, self._store_limiter = priority, CapacityLimiter(_STORED_AT_ONCE)
         self._arriving = 0
 
@@ -65,6 +68,17 @@ class ExamIntake:
                 return await to_thread.run_sync(
                     self._store_exam, upload.form(), draft, owner, key, limiter=self._store_limiter
                 )
+
+    async def admit_files(
+        self, form: UploadForm, draft: Path, owner: str, idempotency_key: str | None
+    ) -> Ref:
+        """Store files that have come in another way. They lie in a draft, named by position."""
+        key = _hashed(idempotency_key)
+        with self._slot() as ahead:
+            await run_in_threadpool(self._check_room, owner, key, 0, ahead)
+            return await to_thread.run_sync(
+                self._store_exam, form, draft, owner, key, limiter=self._store_limiter
+            )
 
     async def admit_rerun(self, earlier: Ref, rerun: Rerun, idempotency_key: str | None) -> Ref:
         """Store a rerun with its own link to the recording, so either exam can be erased alone."""
@@ -129,10 +143,15 @@ class ExamIntake:
                     "Upload it again."
                 )
             form = UploadForm.model_construct(
-                task=record.task, model=model, options=options, file=sorted(draft.iterdir())
+                task=record.task,
+                model=model,
+                options=options,
+                file=sorted(draft.iterdir()),
+                **self._store.patient(earlier, record).patient_fields,
             )
-            patient = self._store.patient_code(earlier, record)
-            return self._store_exam(form, draft, earlier.owner, key, earlier.id, patient)
+            lineage = [*self._store.lineage(earlier, record), earlier.id]
+            code = self._store.patient_code(earlier, record)
+            return self._store_exam(form, draft, earlier.owner, key, lineage, code)
 
     def _store_exam(
         self,
@@ -140,8 +159,8 @@ class ExamIntake:
         draft: Path,
         owner: str,
         key: str | None,
-        rerun_of: str | None = None,
-        patient: str = "",
+        lineage: Sequence[str] = (),
+        patient_code: str = "",
     ) -> Ref:
         self._priority.yield_to_streams()
         task, options, files = form.task, form.options, form.file
@@ -150,10 +169,13 @@ class ExamIntake:
             raise InputError("The form has no `file`. Send one video, or several stills.")
         recording = open_recording(files)
         analyser.check(recording, options)
+        patient = reconcile(form, study := read_study(files))
         # A stored key must still match its request after a release has added options.
         unset = {name for name, value in options if value is None} - _FIRST_OPTIONS
         unset |= set() if options.hindsight else {"hindsight"}
         asked = f"{analyser.model.name} {options.model_dump_json(exclude=unset)}"
+        # A rerun's patient is not part of its request, and may be corrected between two tries.
+        asked += f" {form.patient_fields}" if form.patient_fields and not lineage else ""
         record = ExamRecord(
             format=1,
             task=task,
@@ -162,15 +184,16 @@ class ExamIntake:
             created_at=datetime.now(UTC),
             upload=new_id(),
             facts=facts_of(recording, files),
-            study=read_study(files),
-            rerun_of=rerun_of,
-            patient=patient,
+            study=study,
+            rerun_of=lineage[-1] if lineage else None,
+            lineage=list(lineage),
+            patient=patient_code,
             idempotency_key=key,
             fingerprint=_fingerprint(asked, files) if key else None,
         )
         ref = self._store.reserve(owner, key)
         repeated = key and self._store.exists(ref)
-        kept = self._store.record(ref) if repeated else self._store.add(ref, record, draft)
+        kept = self._store.record(ref) if repeated else self._store.add(ref, record, draft, patient)
         if kept.fingerprint != record.fingerprint:
             raise InputError("This Idempotency-Key was used for another request. Make a new one.")
         return ref

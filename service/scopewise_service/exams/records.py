@@ -5,12 +5,13 @@ The names of the records' fields are a stored format.
 
 import hashlib
 import re
+from collections import ChainMap
 from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field, TypeAdapter, field_serializer
+from pydantic import Field, TypeAdapter, field_serializer, model_validator
 from pydicom import Dataset
 from pydicom.multival import MultiValue
 
@@ -19,6 +20,7 @@ from scopewise_media.decoding.dicom_header import read_header
 from scopewise_media.recording import Recording
 from scopewise_schemas.base import Schema, Share, Task
 from scopewise_schemas.options import Options
+from scopewise_schemas.patients import Patient
 from scopewise_schemas.results import Result
 from scopewise_schemas.reviews import Review
 
@@ -32,6 +34,7 @@ _STUDY = (
     "StudyDescription",
     "AccessionNumber",
     "ReferringPhysicianName",
+    "OperatorsName",
 )
 _INSTANCE = ("StudyInstanceUID", "SeriesInstanceUID", "SOPClassUID", "SOPInstanceUID")
 _UID = re.compile(r"[0-9.]{1,64}")
@@ -45,11 +48,11 @@ Attributes = dict[str, str]
 class Study(Schema):
     """Holds what a DICOM report needs of an upload, which may be erased before it is asked for.
 
-    This names the patient. No log has it, and no answer but the DICOM report.
+    This names the patient, so no log may have it.
     """
 
     attributes: Attributes
-    """These describe the patient and the study of the first DICOM file."""
+    """These describe the patient and the study, each as the first file that states it does."""
     instances: list[Attributes]
     """These are the UIDs of each file that states them all."""
 
@@ -57,11 +60,10 @@ class Study(Schema):
 def read_study(paths: Sequence[Path]) -> Study | None:
     """Read the study of files that `open_recording` has accepted. Two patients' files have none."""
     headers = [header for header in map(_read_header, paths) if header]
-    patients = {(header.get("PatientID"), header.get("PatientName")) for header in headers}
-    if len(patients) != 1:
+    if not headers or len({one["PatientID"] for one in headers if "PatientID" in one}) > 1:
         return None
     return Study(
-        attributes=_pick(headers[0], (*_PATIENT, *_STUDY)),
+        attributes=_pick(dict(ChainMap(*headers)), (*_PATIENT, *_STUDY)),
         instances=[_pick(one, _INSTANCE) for one in headers if all(map(one.get, _INSTANCE))],
     )
 
@@ -104,6 +106,12 @@ class ExamOutcome(Schema):
     """This names the folder with the result and its pictures."""
     error: str | None = None
 
+    @model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if self.answer is None and self.error is None:
+            raise ValueError("it has neither an answer nor an error")
+        return self
+
 
 class UploadFacts(Schema):
     is_stills: bool
@@ -128,6 +136,8 @@ class ExamRecord(Schema):
     study: Study | None = None
     """It is present if the files were DICOM."""
     rerun_of: str | None = None
+    lineage: list[str] = Field(default_factory=list)
+    """These are the exams that led to a rerun, the first one first. Older records lack them."""
     patient: str = ""
     """A rerun keeps the patient code of the earlier exam's reviews, as that exam may be erased."""
     outcome: ExamOutcome | None = None
@@ -137,9 +147,22 @@ class ExamRecord(Schema):
     fingerprint: str | None = None
     """This is the SHA-256 of the request that came with that key."""
 
+    @property
+    def arrival(self) -> str:
+        """Name the request that stored it. Two with one idempotency key may race for an id."""
+        return self.upload or (self.outcome and self.outcome.answer) or ""
+
     @field_serializer("options")
     def _only_those_given(self, options: Options) -> dict[str, object]:
         return options.model_dump(mode="json", exclude_unset=True)
+
+
+class PatientRecord(Patient):
+    """Holds an exam's patient and order. A correction replaces it, and leaves no trace of it."""
+
+    format: Literal[1]
+    revision: int = 0
+    """It has been corrected this many times."""
 
 
 class ReviewRecord(Review):

@@ -1,6 +1,7 @@
-"""Keeps and erases exams. Storage is the truth, and processes agree through it without locks.
+"""Keeps exams. Storage is the truth, and processes agree through it without locks.
 
     exams/OWNER/ID/exam.json       the record
+    exams/OWNER/ID/patient/NAME    the patient and the order
     exams/OWNER/ID/uploads/NAME/   the files, until the retention period ends
     exams/OWNER/ID/attempt.json    progress
     exams/OWNER/ID/answers/NAME/   the result and its pictures
@@ -17,10 +18,9 @@ Markers, each named ID.OWNER, say what is left to do if a process dies:
     erasing/    it is being erased
 """
 
-import logging
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 
@@ -30,8 +30,12 @@ from scopewise_media.recording import open_recording
 from scopewise_media.withholding import is_withheld_in
 from scopewise_schemas.errors import InputError
 from scopewise_schemas.exams import Previews
+from scopewise_schemas.patients import Patient
 from scopewise_schemas.results import Result
-from scopewise_service.errors import ConflictError, NotFoundError
+from scopewise_schemas.reviews import Verdict
+from scopewise_service.errors import ConflictError, DamagedError, NotFoundError
+from scopewise_service.exams.index import FAILED, ExamIndex, task_list, verdict_list
+from scopewise_service.exams.patients import stated_in
 from scopewise_service.exams.records import (
     INDEX_FILE,
     PICTURES_FILE,
@@ -39,27 +43,39 @@ from scopewise_service.exams.records import (
     Attempt,
     ExamOutcome,
     ExamRecord,
+    PatientRecord,
     PreviewIndex,
     ReviewRecord,
     UploadFacts,
     facts_of,
 )
-from scopewise_service.ids import Ref, new_id, refs_among
+from scopewise_service.ids import Ref, ids_among, key_of, new_id, refs_among
 from scopewise_service.storage.files import Files, dump
-
-logger = logging.getLogger(__name__)
 
 RESULT_FILE = "result.json"
 EXAMS_PATH = "/v1/exams"
+PNG_END = b"IEND\xaeB`\x82"
 NO_EXAM = "There is no exam with that id."
 
+ENDED, REVIEWED, CORRECTED = "ended", "reviewed", "corrected"
+Listener = Callable[[Ref, str, str], None]
+"""It is told of an event and its name *before* the fact is stored, which may then never be. The
+name is a review's, or a correction's revision."""
+DAMAGED_OUTCOME = ExamOutcome(
+    error="The exam's stored answer is damaged. Run the exam again, or restore it from a backup."
+)
+
 _RESULT_HEAD_BYTES = 256
+_LONGEST_PARSED = 2**18
+"""A result of this many bytes is parsed in less time than a live frame takes."""
 _ARRIVAL_S, _SLOWEST_BYTES_A_SECOND = 600, 10**6
 """An exam that takes longer than these allow to store is taken for a dead server's."""
 
 
-def key_of(ref: Ref, name: str = "") -> str:
-    return f"exams/{ref.owner}/{ref.id}/{name}".rstrip("/")
+class DamagedRecordError(NotFoundError):
+    """Without its record there is nothing to say of an exam, so its routes answer 404."""
+
+    code = "damaged"
 
 
 class ExamStore:
@@ -67,6 +83,7 @@ class ExamStore:
 
     def __init__(self, files: Files) -> None:
         self._files = files
+        self.listeners: list[Listener] = []
         # A result takes too long to parse for each picture of a scrub.
         self._is_withheld_in = lru_cache(16)(
             lambda ref: is_withheld_in(self.parsed_result(ref, self.record(ref)))
@@ -78,13 +95,26 @@ class ExamStore:
         """Return a new id, or the one that this idempotency key was first given."""
         if key is None:
             return Ref(new_id(), owner)
-        self._files.create(f"keys/{owner}/{key}", new_id().encode())
-        return Ref(self._files.read(f"keys/{owner}/{key}").decode(), owner)
+        self._files.create(path := f"keys/{owner}/{key}", new_id().encode())
+        ref = Ref(self._files.read(path).decode(errors="replace"), owner)
+        if ref.is_well_formed:
+            return ref
+        self._files.note_damage(path)
+        # Its exam still knows the key, and must not be made a second time.
+        ref = next(
+            (known for known, record in self.records(owner) if record.idempotency_key == key),
+            Ref(new_id(), owner),
+        )
+        self._files.write(path, ref.id.encode())
+        self._files.damaged.discard(path)
+        return ref
 
     def knows(self, owner: str, key: str) -> bool:
         return self._files.exists(f"keys/{owner}/{key}")
 
-    def add(self, ref: Ref, record: ExamRecord, draft: Path) -> ExamRecord:
+    def add(
+        self, ref: Ref, record: ExamRecord, draft: Path, patient: Patient | None = None
+    ) -> ExamRecord:
         """Keep a draft as an exam's upload, or as its answer if it has an outcome already.
 
         Returns the record that counts, which is an earlier one if the id was taken.
@@ -97,7 +127,15 @@ class ExamStore:
         self._files.write(f"arriving/{ref}", str(deadline).encode())
         try:
             self._files.move_in(key_of(ref, folder), draft)
-            if not record.outcome:
+            if patient and patient.patient_fields:
+                stored = PatientRecord(format=1, **patient.patient_fields)
+                self._files.write(_patient_key(ref, record), dump(stored))
+            index = self.index(ref.owner)
+            index.add(ref.id, patient or Patient(), next(iter(record.lineage), None))
+            index.enlist(task_list(record.task), ref.id)
+            if record.outcome:
+                self._announce(ref, ENDED)
+            else:
                 self._files.write(f"pending/{ref}")
             self._files.create(key_of(ref, "exam.json"), dump(record))
         finally:
@@ -105,6 +143,7 @@ class ExamStore:
             kept = self._files.load(key_of(ref, "exam.json"), ExamRecord)
             if not kept or (kept.upload, kept.outcome) != (record.upload, record.outcome):
                 self._files.remove_folder(key_of(ref, folder))
+                self._files.remove(_patient_key(ref, record))
         self._files.remove(f"arriving/{ref}")
         if kept is None:
             raise NotFoundError(NO_EXAM)
@@ -112,38 +151,69 @@ class ExamStore:
 
     # Reading
 
+    def index(self, owner: str) -> ExamIndex:
+        return ExamIndex(self._files, owner)
+
+    def owners(self) -> list[str]:
+        return [name for name in self._files.names("exams") if not name.startswith(".")]
+
+    def ids(self, owner: str) -> list[str]:
+        """List an owner's folders, the oldest first. One may be still arriving, or half erased."""
+        return ids_among(self._files.names(f"exams/{owner}"))
+
     def exists(self, ref: Ref) -> bool:
         return ref.is_well_formed and self._files.exists(key_of(ref, "exam.json"))
 
     def record(self, ref: Ref) -> ExamRecord:
         try:
             record = ref.is_well_formed and self._files.load(key_of(ref, "exam.json"), ExamRecord)
-        except ValidationError:
-            logger.warning("An exam's record can't be read", extra={"exam": ref.id})
-            raise NotFoundError("The exam's record is damaged, or of a newer format.") from None
+        except DamagedError:
+            raise DamagedRecordError(
+                "The exam's record is damaged, or of a newer format."
+            ) from None
         if not record:
             raise NotFoundError(NO_EXAM)
         return record
 
     def records(self, owner: str, before: str | None = None) -> Iterator[tuple[Ref, ExamRecord]]:
         """Yield an owner's exams one at a time, the newest first."""
-        for exam_id in reversed(self._files.names(f"exams/{owner}")):
+        for exam_id in reversed(self.ids(owner)):
             if before is None or exam_id < before:
                 with suppress(NotFoundError):
                     yield Ref(exam_id, owner), self.record(Ref(exam_id, owner))
 
     def outcome(self, ref: Ref, record: ExamRecord) -> ExamOutcome | None:
-        return record.outcome or self._files.load(key_of(ref, "outcome.json"), ExamOutcome)
+        try:
+            return record.outcome or self._files.load(key_of(ref, "outcome.json"), ExamOutcome)
+        except DamagedError:
+            return DAMAGED_OUTCOME
 
     def attempt(self, ref: Ref) -> Attempt:
-        return self._files.load(key_of(ref, "attempt.json"), Attempt) or Attempt()
+        with suppress(DamagedError):  # The next attempt writes it anew.
+            return self._files.load(key_of(ref, "attempt.json"), Attempt) or Attempt()
+        return Attempt()
+
+    def lineage(self, ref: Ref, record: ExamRecord) -> list[str]:
+        """List the exams that led to a rerun, the first one first."""
+        later: list[str] = []
+        with suppress(NotFoundError):  # An older record names only the one before it.
+            while record.rerun_of and not record.lineage and record.rerun_of not in later:
+                later.insert(0, record.rerun_of)
+                record = self.record(Ref(record.rerun_of, ref.owner))
+        return [*record.lineage, *later]
 
     def result(self, ref: Ref, outcome: ExamOutcome) -> bytes:
         """Return the result as JSON. Parsing hours of steps would hold up every stream here."""
+        key = key_of(ref, f"answers/{outcome.answer}/{RESULT_FILE}")
         try:
-            return self._files.read(key_of(ref, f"answers/{outcome.answer}/{RESULT_FILE}"))
-        except FileNotFoundError:
-            raise NotFoundError(NO_EXAM) from None
+            content = self._files.read(key)
+            if len(content) <= _LONGEST_PARSED or not _looks_whole(content):
+                RESULT.validate_json(content)
+        except (FileNotFoundError, ValidationError):
+            if not self.exists(ref):
+                raise NotFoundError(NO_EXAM) from None
+            raise self._files.note_damage(key) from None
+        return content
 
     def is_assessed(self, ref: Ref, outcome: ExamOutcome) -> bool:
         """Tell from the result's start, where the field stands unless findings come first."""
@@ -156,14 +226,20 @@ class ExamStore:
         outcome = self.outcome(ref, record)
         if not (outcome and outcome.answer):
             raise ConflictError("The exam has no result: it has failed, or has not ended.")
-        return RESULT.validate_json(self.result(ref, outcome))
+        try:
+            return RESULT.validate_json(self.result(ref, outcome))
+        except ValidationError:
+            key = key_of(ref, f"answers/{outcome.answer}/{RESULT_FILE}")
+            raise self._files.note_damage(key) from None
 
     def picture(self, ref: Ref, name: str) -> bytes:
         outcome = self.outcome(ref, self.record(ref))
         folder = key_of(ref, f"answers/{outcome and outcome.answer}")
         if name.endswith(".png") and name in self._files.names(folder):
             with suppress(FileNotFoundError):
-                return self._files.read(f"{folder}/{name}")
+                if (png := self._files.read(f"{folder}/{name}")).endswith(PNG_END):
+                    return png
+                raise self._files.note_damage(f"{folder}/{name}")
         raise NotFoundError("The exam has no picture of that name. Its result lists them.")
 
     def list_previews(self, ref: Ref) -> Previews:
@@ -180,7 +256,11 @@ class ExamStore:
         if index and 0 <= number < len(shown := self._shown(ref, index)):
             start, end = index.offsets[shown[number] : shown[number] + 2]
             with suppress(FileNotFoundError):
-                return self._files.read_part(folder + PICTURES_FILE, start, end)
+                if len(jpeg := self._files.read_part(folder + PICTURES_FILE, start, end)) == (
+                    end - start
+                ):
+                    return jpeg
+                raise self._files.note_damage(folder + PICTURES_FILE)
         raise NotFoundError("The exam has no preview of that number.")
 
     def _shown(self, ref: Ref, index: PreviewIndex) -> Sequence[int]:
@@ -212,26 +292,67 @@ class ExamStore:
                 return facts_of(open_recording(files), files)
         return record.facts
 
+    # The patient
+
+    def patient(self, ref: Ref, record: ExamRecord) -> PatientRecord:
+        """Return an exam's patient. One from before patients were kept has that of its files."""
+        stored = self._files.load(_patient_key(ref, record), PatientRecord)
+        return stored or PatientRecord(format=1, **stated_in(record.study).patient_fields)
+
+    def correct_patient(self, ref: Ref, record: ExamRecord, patient: Patient) -> None:
+        revision = 1
+        with suppress(DamagedError):  # A correction mends it.
+            before = self.patient(ref, record)
+            if before.patient_fields == patient.patient_fields:
+                return
+            revision += before.revision
+        stored = PatientRecord(format=1, revision=revision, **patient.patient_fields)
+        with self.unless_erased(ref, patient):
+            index = self.index(ref.owner)
+            index.add(ref.id, patient)
+            self._announce(ref, CORRECTED, str(revision))
+            self._files.write(_patient_key(ref, record), dump(stored))
+            # Another correction may have come meanwhile, and the last one counts.
+            while True:
+                index.keep_only(ref.id, patient)
+                index.add(ref.id, now := self.patient(ref, record))
+                if now.patient_fields == patient.patient_fields:
+                    break
+                patient = now
+
     # Reviewing
 
     def add_review(self, ref: Ref, review: ReviewRecord) -> None:
-        self._files.write(key_of(ref, f"reviews/{new_id()}.json"), dump(review))
-        if not self.exists(ref):  # It was erased meanwhile.
-            self._files.remove_folder(key_of(ref))
-            raise NotFoundError(NO_EXAM)
+        with self.unless_erased(ref):
+            index, name = self.index(ref.owner), new_id()
+            index.enlist(verdict_list(review.verdict), ref.id)
+            self._announce(ref, REVIEWED, name)
+            self._files.write(key_of(ref, f"reviews/{name}.json"), dump(review))
+            listed = None
+            # Another review may have come meanwhile, and the last one counts.
+            while (latest := self.latest_review(ref)) and latest.verdict is not listed:
+                listed = latest.verdict
+                index.enlist(verdict_list(listed), ref.id)
+                index.unlist((verdict_list(one) for one in Verdict if one is not listed), ref.id)
+
+    def review_names(self, ref: Ref) -> list[str]:
+        """List the names of an exam's reviews, the oldest first."""
+        names = self._files.names(key_of(ref, "reviews"))
+        return ids_among([name.removesuffix(".json") for name in names])
+
+    def review(self, ref: Ref, name: str) -> ReviewRecord | None:
+        return self._files.load(key_of(ref, f"reviews/{name}.json"), ReviewRecord)
 
     def reviews(self, ref: Ref) -> Iterator[ReviewRecord]:
-        """Yield an exam's reviews one at a time, the newest first."""
-        for name in reversed(self._files.names(key_of(ref, "reviews"))):
-            try:
-                review = self._files.load(key_of(ref, f"reviews/{name}"), ReviewRecord)
-            except ValidationError:
-                logger.warning("A review can't be read", extra={"exam": ref.id})
-            else:
-                yield from filter(None, [review])
+        """Yield the reviews that can be read, one at a time, the newest first."""
+        for name in reversed(self.review_names(ref)):
+            with suppress(DamagedError):
+                yield from filter(None, [self.review(ref, name)])
 
     def latest_review(self, ref: Ref) -> ReviewRecord | None:
-        return next(self.reviews(ref), None)
+        """Return the review that counts. If it is damaged, an earlier one must not stand in."""
+        names = self.review_names(ref)
+        return self.review(ref, names[-1]) if names else None
 
     def patient_code(self, ref: Ref, record: ExamRecord) -> str:
         """Return the latest code among the exam's reviews, or else those of the exam it reruns."""
@@ -271,13 +392,17 @@ class ExamStore:
         for name, content in {**pictures, RESULT_FILE: RESULT.dump_json(result)}.items():
             self._files.write(f"{folder}/{name}", content)
         self._files.move_in(key_of(ref, f"previews/{outcome.answer}"), previews)
-        if not (first := self._files.create(key_of(ref, "outcome.json"), dump(outcome))):
+        if not (first := self._end(ref, outcome)):
             self._files.remove_folder(folder)
             self._files.remove_folder(key_of(ref, f"previews/{outcome.answer}"))
         return first
 
     def fail(self, ref: Ref, error: str) -> bool:
-        return self._files.create(key_of(ref, "outcome.json"), dump(ExamOutcome(error=error)))
+        return self._end(ref, ExamOutcome(error=error))
+
+    def _end(self, ref: Ref, outcome: ExamOutcome) -> bool:
+        self._announce(ref, ENDED)
+        return self._files.create(key_of(ref, "outcome.json"), dump(outcome))
 
     def settle(self, ref: Ref) -> None:
         """Update the markers after an attempt, and erase what it wrote into a deleted exam."""
@@ -286,66 +411,55 @@ class ExamStore:
         if not self.exists(ref):
             if is_arriving:
                 return
-            self._files.remove_folder(key_of(ref))
-        elif self._files.exists(key_of(ref, "outcome.json")):
-            self._files.write(f"retained/{ref}")
+            self.remove_files(ref)
+        elif (outcome := self._last_outcome(ref)) is not None:
+            with suppress(NotFoundError), self.unless_erased(ref):
+                if not outcome.answer:
+                    self.index(ref.owner).enlist(FAILED, ref.id)
+                self._files.write(f"retained/{ref}")
         else:
             return
         self._files.remove(f"pending/{ref}")
 
+    def _last_outcome(self, ref: Ref) -> ExamOutcome | None:
+        """Return how an exam has ended. One whose record is damaged can never begin."""
+        try:
+            return self.outcome(ref, self.record(ref))
+        except NotFoundError:
+            return DAMAGED_OUTCOME
 
-class RetentionSweeper:
-    """Erases deleted exams, expired uploads and what dead processes left. Its methods block."""
+    # Erasing
 
-    def __init__(self, files: Files, erase_stream: Callable[[Ref], bool] = lambda _: True) -> None:
-        """Use `erase_stream` to erase any stream of an exam's id. It says whether it could."""
-        self._files, self._store, self._erase_stream = files, ExamStore(files), erase_stream
+    @contextmanager
+    def unless_erased(self, ref: Ref, patient: Patient | None = None) -> Iterator[None]:
+        """Write into an exam. If it is erased meanwhile, erase that too, and say so."""
+        try:
+            yield
+        finally:
+            if not self.exists(ref):
+                self.remove_files(ref, patient)
+                raise NotFoundError(NO_EXAM) from None
 
-    def erase(self, ref: Ref) -> None:
-        assert ref.is_well_formed
-        with suppress(OSError):  # Erasing has to work on a full disk.
-            self._files.write(f"erasing/{ref}")
-        self._purge(ref)
-
-    def erase_old_uploads(self, retention_s: float, *, keep_reviewed: bool = False) -> list[Ref]:
-        due = [ref for ref in refs_among(self._files.names("retained")) if ref.age_s > retention_s]
-        if keep_reviewed:
-            due = [ref for ref in due if not self._has_reviewed_findings(ref)]
-        for ref in due:
-            self._files.remove_folder(key_of(ref, "previews"))
-            self._files.remove_folder(key_of(ref, "uploads"))
-            self._files.remove(f"retained/{ref}")
-        return due
-
-    def sweep(self) -> None:
-        """Finish erasing, and undo the arrivals, that a dead process left half done."""
-        for ref in refs_among(self._files.names("erasing")):
-            self._purge(ref)
-        for ref in refs_among(self._files.names("arriving")):
-            with suppress(FileNotFoundError):
-                if time.time() > float(self._files.read(f"arriving/{ref}")):
-                    if not self._store.exists(ref):
-                        self._remove_files(ref)
-                    self._files.remove(f"arriving/{ref}")
-
-    def _has_reviewed_findings(self, ref: Ref) -> bool:
-        review = self._store.latest_review(ref)
-        return bool(review and review.findings)
-
-    def _purge(self, ref: Ref) -> None:
-        stream_is_gone = self._erase_stream(ref)
-        self._remove_files(ref)
-        if stream_is_gone:
-            self._files.remove(f"erasing/{ref}")
-
-    def _remove_files(self, ref: Ref) -> None:
-        with suppress(NotFoundError):
-            if key := self._store.record(ref).idempotency_key:
-                self._files.remove(f"keys/{ref.owner}/{key}")
-        self._files.remove(key_of(ref, "exam.json"))
-        # A worker may still write. The marker then stays, so that someone settles the exam.
-        if not self._files.exists(key_of(ref, "attempt.json")):
-            self._files.remove(f"pending/{ref}")
+    def remove_files(self, ref: Ref, patient: Patient | None = None) -> None:
+        """Remove all that is left of an exam whose record is gone."""
+        self.index(ref.owner).remove(ref.id, patient)
         self._files.remove_folder(key_of(ref))
         self._files.remove(f"retained/{ref}")
-        self._files.remove(f"arriving/{ref}")
+
+    def _announce(self, ref: Ref, event: str, name: str = "") -> None:
+        for listener in self.listeners:
+            listener(ref, event, name)
+
+
+def _patient_key(ref: Ref, record: ExamRecord) -> str:
+    return key_of(ref, f"patient/{record.arrival}.json")
+
+
+def _looks_whole(result: bytes) -> bool:
+    """Tell in milliseconds that a long result is neither cut short, zeroed, nor other JSON."""
+    return (
+        result.endswith(b"}")
+        and result.count(b"{") == result.count(b"}")
+        and b"\0" not in result
+        and b'"assessed":' in result
+    )

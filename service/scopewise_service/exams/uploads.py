@@ -7,20 +7,21 @@ nothing before the last byte.
 from pathlib import Path
 from typing import Annotated, Any, BinaryIO
 
-from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
+from pydantic import BeforeValidator, Field, ValidationError, WithJsonSchema, model_validator
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 
 from scopewise_media.limits import MAX_STILLS
-from scopewise_schemas.base import Schema, Task
-from scopewise_schemas.errors import InputError, LimitError
+from scopewise_schemas.base import Task
+from scopewise_schemas.errors import InputError, LimitError, explain
 from scopewise_schemas.options import Options, parse_options
+from scopewise_schemas.patients import TypedPatient
 
 _MAX_FIELD_BYTES = 64 * 1024
 _MALFORMED = "The body is not whole, well-formed multipart/form-data."
 
 
-class UploadForm(Schema):
+class UploadForm(TypedPatient):
     """Holds the fields of a multipart upload. Text fields that come first are checked first."""
 
     task: Task
@@ -102,7 +103,10 @@ class UploadParser:
 
     def form(self) -> UploadForm:
         """Validate the fields that have come so far."""
-        return UploadForm.model_validate({**self.fields, "file": self.files})
+        try:
+            return UploadForm.model_validate({**self.fields, "file": self.files})
+        except ValidationError as error:
+            raise InputError(f"The form is not valid: {explain(error)}") from None
 
     def close(self) -> None:
         file, self._file = self._file, None
@@ -125,9 +129,8 @@ class UploadParser:
         elif self._part_name in self.fields:
             raise InputError(f"The field `{self._part_name}` is given twice.")
         elif self._part_name not in UploadForm.model_fields:
-            raise InputError(
-                "The form has an unknown field. Its fields are `task`, `file`, `model`, `options`."
-            )
+            known = ", ".join(f"`{name}`" for name in UploadForm.model_fields)
+            raise InputError(f"The form has an unknown field. Its fields are {known}.")
 
     def _add_content(self, content: bytes) -> None:
         if self._file:
@@ -143,7 +146,10 @@ class UploadParser:
         if self._file:
             self.close()
         else:
-            self.fields[self._part_name] = self._text.decode(errors="replace")
+            try:
+                self.fields[self._part_name] = self._text.decode()
+            except UnicodeDecodeError:
+                raise InputError(f"The field `{self._part_name}` is not UTF-8.") from None
         self._part_name = ""
         self._text.clear()
 

@@ -1,16 +1,9 @@
-"""Takes exams from the queue, analyses them, and stores their results and previews."""
+"""Analyses exams, and stores their results and previews."""
 
-import asyncio
 import logging
 import threading
-from collections.abc import AsyncIterator, Iterable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager, closing, suppress
-from datetime import timedelta
+from contextlib import closing, suppress
 from pathlib import Path
-
-from docket import Docket, Worker
-from redis import RedisError
 
 from scopewise_inference.analyser import Analysis
 from scopewise_inference.runtime.profiling import Profile, step
@@ -22,17 +15,14 @@ from scopewise_service.exams.previews import PreviewWriter
 from scopewise_service.exams.records import Attempt, ExamRecord
 from scopewise_service.exams.recovery import Lease, RetryPolicy
 from scopewise_service.exams.store import ExamStore
-from scopewise_service.ids import Ref, new_id
+from scopewise_service.ids import Ref
 from scopewise_service.metrics import Metrics
 from scopewise_service.model_manager import ModelManager
-from scopewise_service.priority import LivePriority, lower_priority
+from scopewise_service.priority import LivePriority
 from scopewise_service.settings import Settings
 from scopewise_service.storage.scratch import Scratch
 
 logger = logging.getLogger(__name__)
-
-_OFFER_WITHIN_S = 2
-_REFILL_BATCH = 16
 
 
 class _AbandonedError(Exception):
@@ -127,59 +117,3 @@ class ExamWorker:
     def _ended(self, ref: Ref, record: ExamRecord, status: str) -> None:
         self._metrics.exams.labels(record.task, status).inc()
         logger.info("An exam has ended", extra={"exam": ref.id, "status": status})
-
-
-class ExamQueue:
-    """Hands exams to workers. It carries only ids, and may lose them: storage offers them again."""
-
-    def __init__(self, settings: Settings, exam_worker: ExamWorker) -> None:
-        self._settings, self._exam_worker = settings, exam_worker
-        redis_url = settings.redis_url
-        url = redis_url.get_secret_value() if redis_url else f"memory://{new_id()}"
-        self._docket = Docket("scopewise", url, execution_ttl=timedelta(0))
-        self._docket.register(self._job, names=["exam"])
-        self._threads = ThreadPoolExecutor(
-            max(settings.concurrent_exams, 1), "exam", lower_priority
-        )
-        self._open = False
-        self._refilled_to = ""
-
-    @asynccontextmanager
-    async def open(self) -> AsyncIterator[None]:
-        async with self._docket:
-            self._open = True
-            try:
-                yield
-            finally:
-                self._open = False
-
-    async def offer(self, refs: Iterable[Ref]) -> None:
-        """Queue these exams. One that is queued or running already is not added again."""
-        try:
-            async with asyncio.timeout(_OFFER_WITHIN_S):
-                for ref in refs:
-                    if self._open:
-                        await self._docket.add("exam", key=str(ref))(str(ref))
-        except (RedisError, OSError):
-            logger.warning("Redis is unavailable. Exams wait in storage until it is back.")
-
-    async def refill(self, pending: list[Ref]) -> None:
-        """Offer the next few, going round from the oldest. All at once would stall the streams."""
-        batch = [ref for ref in pending if ref.id > self._refilled_to][:_REFILL_BATCH]
-        self._refilled_to = batch[-1].id if len(batch) == _REFILL_BATCH else ""
-        await self.offer(batch)
-
-    async def work(self) -> None:
-        """Take exams until cancelled, and then wait for those that are running."""
-        async with Worker(
-            self._docket,
-            name=new_id(),
-            concurrency=self._settings.concurrent_exams,
-            redelivery_timeout=timedelta(seconds=self._settings.lease_s),
-            reconnection_delay=timedelta(seconds=1),
-        ) as worker:
-            await worker.run_forever()
-
-    async def _job(self, ref: str) -> None:
-        """Run one queued exam. Its name and its argument may be in Redis, so they must stay."""
-        await asyncio.wrap_future(self._threads.submit(self._exam_worker.run, Ref.parse(ref)))

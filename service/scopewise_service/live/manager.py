@@ -76,6 +76,9 @@ class StreamManager:
     def exists(self, ref: Ref) -> bool:
         return self._journal(ref).exists()
 
+    def of_patient(self, owner: str, patient_id: str) -> list[Ref]:
+        return []
+
     def start(self, ref: Ref, query: StreamQuery) -> Stream:
         live = live_task(query.task)
         analyser = self._models.analyser(query.task, query.model or None)

@@ -14,7 +14,7 @@ from fastapi.responses import FileResponse
 
 from scopewise_media.tasks import TASKS
 from scopewise_schemas.base import Side, Task
-from scopewise_service.auth import DOCUMENTED_KEY
+from scopewise_service.auth import DOCUMENTED_KEY, VIEWER
 from scopewise_service.errors import binary, documented
 
 router = APIRouter()
@@ -51,7 +51,7 @@ _drawing = threading.Lock()
 @router.get(
     "/v1/phantoms/{task}",
     tags=["phantoms"],
-    dependencies=[DOCUMENTED_KEY],
+    dependencies=[DOCUMENTED_KEY, VIEWER],
     response_class=Response,
     responses=binary(*(entry.phantom.media_type for entry in TASKS.values())) | documented({}),
 )

@@ -9,7 +9,7 @@ from fastapi.responses import StreamingResponse
 
 from scopewise_schemas.base import Task
 from scopewise_schemas.reviews import AssessmentForm, DatasetSummary, NewReview, Review, ReviewList
-from scopewise_service.auth import DOCUMENTED_KEY, Owner
+from scopewise_service.auth import DOCUMENTED_KEY, VIEWER, Admin, Clinician, CurrentCaller, Viewer
 from scopewise_service.errors import ConflictError, NotFoundError, binary, documented
 from scopewise_service.exams.records import ReviewRecord
 from scopewise_service.exams.store import EXAMS_PATH
@@ -36,7 +36,12 @@ _Phantoms = Annotated[bool, Query(description="Also take exams that a phantom mo
     ),
 )
 def create_review(
-    exam_id: str, review: NewReview, request: Request, service: CurrentService, owner: Owner
+    exam_id: str,
+    review: NewReview,
+    request: Request,
+    service: CurrentService,
+    owner: Clinician,
+    caller: CurrentCaller,
 ) -> Review:
     """Accept, correct or reject a result. The model's answer and earlier reviews are kept."""
     ref = Ref(exam_id, owner)
@@ -44,8 +49,9 @@ def create_review(
     result = service.store.parsed_result(ref, exam)
     check_reviewable(review, result)
     patient = review.patient or service.store.patient_code(ref, exam)
+    signed = {"reviewer": caller.name, "signed_in_as": caller.subject} if caller.subject else {}
     record = ReviewRecord(
-        **dict(review) | {"findings": findings_of(review, result), "patient": patient},
+        **dict(review) | {"findings": findings_of(review, result), "patient": patient} | signed,
         format=1,
         created_at=datetime.now(UTC),
         by_phantom_model=any(notice.code == "phantom_model" for notice in result.warnings),
@@ -57,16 +63,21 @@ def create_review(
 
 @router.get(EXAMS_PATH + "/{exam_id}/reviews", responses=documented({404: "No such exam."}))
 def list_reviews(
-    exam_id: str, request: Request, service: CurrentService, owner: Owner
+    exam_id: str, request: Request, service: CurrentService, owner: Viewer
 ) -> ReviewList:
     """List an exam's reviews. The newest comes first, and is the one that counts."""
     ref = Ref(exam_id, owner)
     service.store.record(ref)
     service.audit.record("read", request, ref)
-    return ReviewList(reviews=list(service.store.reviews(ref)))
+    names, reviews = service.store.review_names(ref), list[Review](service.store.reviews(ref))
+    return ReviewList(reviews=reviews, damaged=max(len(names) - len(reviews), 0))
 
 
-@router.get("/v1/assessment-forms/{task}", responses=documented({404: "The task has none."}))
+@router.get(
+    "/v1/assessment-forms/{task}",
+    dependencies=[VIEWER],
+    responses=documented({404: "The task has none."}),
+)
 async def read_form(task: Task) -> AssessmentForm:
     """Return the fields and choices of a review's `assessment`, in the reports' words."""
     if terms := TASKS[task].assessment:
@@ -76,7 +87,7 @@ async def read_form(task: Task) -> AssessmentForm:
 
 @router.get("/v1/datasets/{task}", responses=documented({}))
 def describe_dataset(
-    task: Task, service: CurrentService, owner: Owner, phantoms: _Phantoms = False
+    task: Task, service: CurrentService, owner: Viewer, phantoms: _Phantoms = False
 ) -> DatasetSummary:
     """Say how many reviewed exams the task's dataset holds, and why others are left out."""
     return select(service.store, owner, task, phantoms=phantoms).summary
@@ -88,7 +99,7 @@ def describe_dataset(
     responses=binary("application/zip") | documented({409: "It is empty."}),
 )
 def export_dataset(
-    task: Task, request: Request, service: CurrentService, owner: Owner, phantoms: _Phantoms = False
+    task: Task, request: Request, service: CurrentService, owner: Admin, phantoms: _Phantoms = False
 ) -> StreamingResponse:
     """Return the recordings and their labels. Unpacked, `scopewise train` reads them."""
     selection = select(service.store, owner, task, phantoms=phantoms)

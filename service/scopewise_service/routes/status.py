@@ -9,7 +9,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from scopewise_media.limits import MAX_STILLS
 from scopewise_schemas.base import Schema
 from scopewise_schemas.exams import Limits, ModelList
-from scopewise_service.auth import DOCUMENTED_KEY
+from scopewise_service.auth import DOCUMENTED_KEY, VIEWER
 from scopewise_service.errors import BusyError, documented
 from scopewise_service.lifecycle import CurrentService
 
@@ -26,13 +26,13 @@ class Readiness(Schema):
     """The models run on these ONNX Runtime providers."""
 
 
-@router.get("/v1/models", dependencies=[DOCUMENTED_KEY], responses=documented({}))
+@router.get("/v1/models", dependencies=[DOCUMENTED_KEY, VIEWER], responses=documented({}))
 def list_models(service: CurrentService) -> ModelList:
     """List each model's task, training data and intended use."""
     return ModelList(models=service.models.models())
 
 
-@router.get("/v1/limits", dependencies=[DOCUMENTED_KEY], responses=documented({}))
+@router.get("/v1/limits", dependencies=[DOCUMENTED_KEY, VIEWER], responses=documented({}))
 async def read_limits(service: CurrentService) -> Limits:
     """Say what this server takes, and for how long. A browser can't be refused mid-upload."""
     settings = service.settings
@@ -41,6 +41,7 @@ async def read_limits(service: CurrentService) -> Limits:
         max_files=MAX_STILLS,
         retention_s=settings.retention_s,
         keep_reviewed=settings.keep_reviewed,
+        result_retention_s=settings.result_retention_s,
     )
 
 

@@ -25,7 +25,7 @@ from scopewise_schemas.streams import (
     StreamQuery,
     Summary,
 )
-from scopewise_service.auth import Owner
+from scopewise_service.auth import Clinician
 from scopewise_service.errors import BusyError, explain_storage_error
 from scopewise_service.ids import Ref, new_id
 from scopewise_service.lifecycle import CurrentService, Service
@@ -47,7 +47,7 @@ ReceivedMessage = LiveFrame | StreamError | End
 
 
 @router.websocket("/v1/streams")
-async def stream_frames(socket: WebSocket, service: CurrentService, owner: Owner) -> None:
+async def stream_frames(socket: WebSocket, service: CurrentService, owner: Clinician) -> None:
     # Refusals follow the handshake, because a browser can't read why a handshake failed.
     await socket.accept()
     connection = Connection(socket, service)

@@ -70,13 +70,13 @@ def _check_recording(ref: Ref, record: ExamRecord, store: ExamStore) -> None:
 
 async def _encode(ref: Ref, record: ExamRecord, result: bytes, service: Service) -> BinaryIO:
     """Return the open file. It has no name any more, so closing it frees its room."""
-    async with service.reports.video_turn:
+    async with service.reports.renderer.video_turn:
         await run_in_threadpool(service.scratch.require_room, 0)
         with service.scratch.folder() as folder:
             if not await run_in_threadpool(service.store.link_upload, ref, record, folder):
                 raise ConflictError(_EXPIRED, code="recording_erased")
             files, target = sorted(folder.iterdir()), folder / "report.mp4"
-            await service.reports.write_video(result, files, target)
+            await service.reports.renderer.write_video(result, files, target)
             return target.open("rb")
 
 

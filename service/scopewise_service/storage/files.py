@@ -1,5 +1,6 @@
 """Defines the few operations that a folder and a bucket both make atomic, and a folder's."""
 
+import logging
 import os
 import shutil
 from abc import ABC, abstractmethod
@@ -8,9 +9,12 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
+from scopewise_service.errors import DamagedError
 from scopewise_service.storage.scratch import Scratch
+
+logger = logging.getLogger(__name__)
 
 Stored = TypeVar("Stored", bound=BaseModel)
 
@@ -20,6 +24,10 @@ class Files(ABC):
 
     A file appears whole or not at all, and would outlast a power cut once the call returns.
     """
+
+    def __init__(self) -> None:
+        self.damaged: set[str] = set()
+        """This process has found these files unreadable."""
 
     @abstractmethod
     def read(self, key: str) -> bytes: ...
@@ -41,6 +49,10 @@ class Files(ABC):
         """Write faster, so that the file outlasts the process but a power cut may garble it."""
         self.write(key, content)
 
+    def touch(self, key: str, *, synced: bool = True) -> None:
+        """Make an empty file, whose name says all."""
+        self.write(key)
+
     @abstractmethod
     def create(self, key: str, content: bytes) -> bool:
         """Write unless the file exists. Of many callers at once, one gets True."""
@@ -61,10 +73,28 @@ class Files(ABC):
     def remove_folder(self, folder: str) -> None: ...
 
     def load(self, key: str, kind: type[Stored]) -> Stored | None:
+        """Return a file's value, or None if it is missing. Raise `DamagedError` for any other."""
         try:
-            return kind.model_validate_json(self.read(key))
-        except FileNotFoundError:
+            value = kind.model_validate_json(self.read(key))
+        except (FileNotFoundError, NotADirectoryError):
             return None
+        except ValidationError:
+            raise self.note_damage(key) from None
+        self.damaged.discard(key)
+        return value
+
+    def note_damage(self, key: str) -> DamagedError:
+        """Log and count a damaged file, once, and return the error to raise."""
+        if key not in self.damaged:
+            self.damaged.add(key)
+            logger.warning("A stored file is damaged, or of a newer format", extra={"key": key})
+        return DamagedError(
+            "A stored file of this exam is damaged, or of a newer format. "
+            "Restore it from a backup, or erase the exam."
+        )
+
+    def forget_erased_damage(self) -> None:
+        self.damaged -= {key for key in self.damaged.copy() if not self.exists(key)}
 
 
 def dump(value: BaseModel) -> bytes:
@@ -78,6 +108,7 @@ class FolderFiles(Files):
     """
 
     def __init__(self, root: Path, scratch: Scratch) -> None:
+        super().__init__()
         self._root, self._scratch = root, scratch
 
     def read(self, key: str) -> bytes:
@@ -98,8 +129,9 @@ class FolderFiles(Files):
 
     def names(self, folder: str) -> list[str]:
         try:
-            return sorted(path.name for path in (self._root / folder).iterdir())
-        except FileNotFoundError:
+            # A path for each of 100,000 names would take five times as long.
+            return sorted(os.listdir(self._root / folder))  # noqa: PTH208
+        except (FileNotFoundError, NotADirectoryError):
             return []
 
     def write(self, key: str, content: bytes = b"") -> None:
@@ -110,6 +142,12 @@ class FolderFiles(Files):
         with self._drafted(content, flush=False) as draft:
             _make_folder((self._root / key).parent)
             draft.replace(self._root / key)
+
+    def touch(self, key: str, *, synced: bool = True) -> None:
+        _make_folder((path := self._root / key).parent)
+        path.touch()
+        if synced:
+            _flush(path.parent)
 
     def create(self, key: str, content: bytes) -> bool:
         with self._drafted(content) as draft:
@@ -129,7 +167,7 @@ class FolderFiles(Files):
         yield self._root / folder
 
     def remove(self, key: str) -> None:
-        with suppress(FileNotFoundError):
+        with suppress(FileNotFoundError, NotADirectoryError):
             (self._root / key).unlink()
             _flush((self._root / key).parent)
 

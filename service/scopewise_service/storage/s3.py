@@ -18,6 +18,7 @@ _PART_BYTES = 16 * 2**20
 
 class S3Files(Files):
     def __init__(self, url: str, scratch: Scratch) -> None:
+        super().__init__()
         self._root, self._scratch = url.removeprefix("s3://").strip("/"), scratch
         # Other processes write to the bucket too, so no listing may be remembered.
         self._s3 = S3FileSystem(

@@ -1,0 +1,5 @@
+"""Signs people in."""
+
+from fastapi import APIRouter
+
+router = APIRouter()

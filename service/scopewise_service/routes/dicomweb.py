@@ -1,0 +1,5 @@
+"""Receives DICOM instances by STOW-RS."""
+
+from fastapi import APIRouter
+
+router = APIRouter()

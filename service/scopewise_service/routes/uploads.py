@@ -1,0 +1,5 @@
+"""Takes uploads that resume, by tus."""
+
+from fastapi import APIRouter
+
+router = APIRouter()

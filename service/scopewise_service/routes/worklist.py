@@ -1,0 +1,137 @@
+"""Lists and searches exams, corrects their patients, and erases them."""
+
+from contextlib import suppress
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request
+
+from scopewise_schemas.exams import Exam, ExamPage
+from scopewise_schemas.patients import Erased, Patient, PatientErasure, TypedPatient
+from scopewise_schemas.results import Notice
+from scopewise_schemas.search import MAX_PAGE, ExamSearch
+from scopewise_service.auth import DOCUMENTED_KEY, Admin, Clinician, Viewer
+from scopewise_service.errors import NotFoundError, documented
+from scopewise_service.exams.patients import reconcile
+from scopewise_service.exams.store import EXAMS_PATH, NO_EXAM
+from scopewise_service.exams.worklist import Page, describe
+from scopewise_service.ids import Ref
+from scopewise_service.lifecycle import CurrentService, Service
+from scopewise_service.proxy import link_to
+
+router = APIRouter(tags=["exams"], dependencies=[DOCUMENTED_KEY])
+
+_MAX_WARNINGS, _MAX_NAME_LENGTH = 10, 40
+_NO_INDEX = {503: "The index is still being built."}
+_Before = Annotated[str | None, Query(description="Only exams older than this id.")]
+
+
+@router.get(EXAMS_PATH, responses=documented({}))
+def list_exams(
+    request: Request,
+    service: CurrentService,
+    owner: Viewer,
+    limit: Annotated[int, Query(ge=1, le=MAX_PAGE)] = 50,
+    before: _Before = None,
+) -> ExamPage:
+    """List the exams, the newest first and without their results."""
+    page = service.worklist.newest(owner, limit, before)
+    service.audit.record("list", request, Ref("", owner))
+    return _answer(page, f"{EXAMS_PATH}?limit={limit}&", request, "limit", "before")
+
+
+@router.post(f"{EXAMS_PATH}/search", responses=documented(_NO_INDEX))
+def search_exams(
+    search: ExamSearch,
+    request: Request,
+    service: CurrentService,
+    owner: Viewer,
+    limit: Annotated[int | None, Query(ge=1, le=MAX_PAGE)] = None,
+    before: _Before = None,
+) -> ExamPage:
+    """List and count the exams that match. For the following page, post the same body to `next`."""
+    paging = {"limit": limit or search.limit, "before": before or search.before}
+    page = service.worklist.search(owner, search.model_copy(update=paging))
+    service.audit.record("search", request, Ref("", owner))
+    return _answer(page, f"{EXAMS_PATH}/search?limit={paging['limit']}&", request, *paging)
+
+
+def _answer(page: Page, path: str, request: Request, *parameters: str) -> ExamPage:
+    # A mistyped filter has filtered nothing. Its value is never echoed.
+    unknown = [name[:_MAX_NAME_LENGTH] for name in request.query_params if name not in parameters]
+    advice = f"was ignored. The parameters are {', '.join(parameters)}."
+    warnings = [
+        Notice(code="unknown_parameter", message=f"The unknown parameter {name!r} {advice}")
+        for name in unknown[:_MAX_WARNINGS]
+    ] + [
+        Notice(code="damaged", message=f"The record of the exam {exam_id} is damaged.")
+        for exam_id in page.damaged[:_MAX_WARNINGS]
+    ]
+    return ExamPage(
+        exams=page.exams,
+        next=page.before and link_to(f"{path}before={page.before}", request),
+        warnings=warnings,
+        count=page.count,
+        damaged=page.damaged,
+    )
+
+
+@router.patch(
+    EXAMS_PATH + "/{exam_id}",
+    responses=documented({404: "No such exam.", 422: "It contradicts the exam's DICOM files."}),
+)
+def correct_patient(
+    exam_id: str,
+    correction: TypedPatient,
+    request: Request,
+    service: CurrentService,
+    owner: Clinician,
+) -> Exam:
+    """Correct the fields that are sent, on all exams of the recording. Null or blank clears one."""
+    ref, store = Ref(exam_id, owner), service.store
+    changed = correction.model_dump(exclude_unset=True)
+    typed = Patient(**describe(ref, store)[0].patient_fields | changed)
+    patient = reconcile(typed, store.record(ref).study)
+    for member in sorted({ref, *service.worklist.family(ref)}):
+        with suppress(NotFoundError):  # It was erased meanwhile.
+            service.audit.record("correct", request, member)
+            store.correct_patient(member, store.record(member), patient)
+    return describe(ref, store)[0]
+
+
+@router.delete(
+    EXAMS_PATH + "/{exam_id}", status_code=204, responses=documented({404: "No such exam."})
+)
+def delete_exam(
+    exam_id: str,
+    request: Request,
+    service: CurrentService,
+    owner: Admin,
+    reruns: Annotated[bool, Query(description="Also erase its reruns, and theirs.")] = False,
+) -> None:
+    """Cancel the exam or stream if it has not ended, and erase all that is stored of it."""
+    ref = Ref(exam_id, owner)
+    refs = [ref] if service.streams.exists(ref) or service.store.exists(ref) else []
+    if not (refs := refs + (service.worklist.reruns(ref) if reruns else [])):
+        raise NotFoundError(NO_EXAM)
+    _erase(refs, request, service)
+
+
+@router.post("/v1/patients/erase", responses=documented(_NO_INDEX))
+def erase_patient(
+    erasure: PatientErasure, request: Request, service: CurrentService, owner: Admin
+) -> Erased:
+    """Erase a patient's exams, reruns and streams, and their files that are not yet an exam."""
+    # Files and streams become exams, so they go first: none can slip between the two steps.
+    patient_id = erasure.patient_id
+    files = sum(part.erase_patient(owner, patient_id) for part in (service.inbox, service.uploads))
+    _erase(streams := service.streams.of_patient(owner, patient_id), request, service)
+    _erase(exams := service.worklist.of_patient(owner, patient_id), request, service)
+    service.audit.record("erase_patient", request, Ref("", owner))
+    return Erased(exams=len({*streams, *exams}), files=files)
+
+
+def _erase(refs: list[Ref], request: Request, service: Service) -> None:
+    # The entries come first, since an erasure that breaks off is finished later.
+    for ref in refs:
+        service.audit.record("erase", request, ref)
+    service.sweeper.erase(*refs)

@@ -1,6 +1,7 @@
 """Runs real processes on loopback: servers, workers, Redis and S3."""
 
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -12,8 +13,12 @@ from pathlib import Path
 from typing import Self, TypeVar
 
 import httpx
+from redis import Redis
 
 SCOPEWISE = [sys.executable, "-m", "scopewise"]
+MINIO = shutil.which("minio") or shutil.which(Path(sys.prefix, "minio/bin/minio"))
+"""`make test` installs it under .venv where it can."""
+_REDIS = ["redis-server", "--bind", "127.0.0.1", "--save", ""]
 Seen = TypeVar("Seen")
 
 
@@ -104,8 +109,54 @@ class Cluster:
         """Start a Redis that saves nothing, and so always comes back empty."""
         port = str(free_port())
         self.set(redis_url=(url := f"redis://127.0.0.1:{port}"))
-        command = ["redis-server", "--bind", "127.0.0.1", "--port", port, "--save", ""]
-        return self._start("redis", command, "Ready to accept", url).ready()
+        return self._start("redis", [*_REDIS, "--port", port], "Ready to accept", url).ready()
+
+    def sentinel(self) -> tuple[Process, Process, Process]:
+        """Start a master, its replica, and a Sentinel that soon fails over. Return all three."""
+        master, port = self.redis(), str(free_port())
+        address = master.url.removeprefix("redis://").split(":")
+        Redis.from_url(master.url).config_set("repl-diskless-sync-delay", 0)
+        command = [*_REDIS, "--port", port, "--replicaof", *address, "--dbfilename", "replica.rdb"]
+        url = f"redis://127.0.0.1:{port}"
+        replica = self._start("redis", command, "Finished with success", url).ready()
+        (settings := self.folder / "sentinel.conf").write_text(
+            f"bind 127.0.0.1\nport {(port := str(free_port()))}\n"
+            f"sentinel monitor scopewise {' '.join(address)} 1\n"
+            "sentinel down-after-milliseconds scopewise 1000\n"
+            "sentinel failover-timeout scopewise 3000\n"
+        )
+        self.set(redis_url=(url := f"redis+sentinel://127.0.0.1:{port}/scopewise"))
+        command = ["redis-server", str(settings), "--sentinel"]
+        return master, replica, self._start("sentinel", command, "+slave", url).ready()
+
+    def redis_cluster(self) -> Process:
+        """Start a Redis Cluster of one node, which has every slot."""
+        port = free_port()
+        self.set(redis_url=(url := f"redis+cluster://127.0.0.1:{port}"))
+        command = [*_REDIS, "--port", str(port), "--cluster-enabled", "yes"]
+        command += ["--cluster-port", str(free_port()), "--cluster-announce-ip", "127.0.0.1"]
+        process = self._start("redis", command, "Ready to accept", url).ready()
+        with Redis("127.0.0.1", port) as node:
+            node.execute_command("CLUSTER", "ADDSLOTSRANGE", 0, 16383)
+        eventually(lambda: "Cluster state changed: ok" in process.log.read_text())
+        return process
+
+    def minio(self) -> Process:
+        """Start a MinIO that has no console, and calls nobody. It keeps its data over a restart."""
+        if not MINIO:
+            raise RuntimeError("MinIO is not installed. `make test` installs it.")
+        url = f"http://{(address := f'127.0.0.1:{free_port()}')}"
+        self.env |= (variables := s3_variables(url))
+        self.env |= {
+            "MINIO_ROOT_USER": variables["AWS_ACCESS_KEY_ID"],
+            "MINIO_ROOT_PASSWORD": variables["AWS_SECRET_ACCESS_KEY"],
+            **dict.fromkeys(("MINIO_BROWSER", "MINIO_UPDATE", "MINIO_CALLHOME_ENABLE"), "off"),
+        }
+        (disk := self.folder / "minio").joinpath("clinic").mkdir(parents=True)
+        command = [MINIO, "server", str(disk), "--address", address]
+        command += ["--certs-dir", str(self.folder / "minio-certificates")]
+        self.set(data="s3://clinic/scopewise")
+        return self._start("minio", command, "API:", url).ready()
 
     def s3(self) -> Process:
         url = f"http://127.0.0.1:{(port := free_port())}"
@@ -138,7 +189,7 @@ def s3_variables(url: str) -> dict[str, str]:
     return {
         "AWS_ENDPOINT_URL": url,
         "AWS_ACCESS_KEY_ID": "drill",
-        "AWS_SECRET_ACCESS_KEY": "drill",
+        "AWS_SECRET_ACCESS_KEY": "drill-secret",
         "AWS_DEFAULT_REGION": "us-east-1",
         "AWS_EC2_METADATA_DISABLED": "true",
     }

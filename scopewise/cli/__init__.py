@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import scopewise
-from scopewise.cli import analyze, dataset, evaluation, media, serve, stream, training
+from scopewise.cli import analyze, dataset, evaluation, media, serve, storage, stream, training
 from scopewise.cli.output import note
 from scopewise_schemas.errors import InputError
 
@@ -48,6 +48,8 @@ for _command in (
     serve.serve,
     serve.worker,
     serve.doctor,
+    storage.check,
+    storage.reindex,
     analyze.analyze,
     stream.stream,
     media.frames,

@@ -127,6 +127,27 @@ def test_a_stored_study_reaches_the_dicom_report(release, server):
     assert pydicom.dcmread(release / "inputs/cervix.dcm").SOPInstanceUID in cited
 
 
+def test_stored_exams_are_found_and_erased_with_their_patient(release, tmp_path):
+    recorded = read(release / "exams.json")
+    of_dicom, listed = recorded["of_dicom"], {exam["id"] for exam in recorded["listed"]}
+    data = shutil.copytree(release / "data", tmp_path / "data")
+
+    with serving(data, [release / "bundles"], **FOR_EVER) as api:
+        assert set(api.found()) == listed
+        for verdict in {exam["verdict"] for exam in recorded["listed"]}:
+            same = {exam["id"] for exam in recorded["listed"] if exam["verdict"] == verdict}
+            assert set(api.found(verdict=verdict or "none")) == same
+        assert [one["id"] for one in api.search()["exams"] if one["patient_id"]] == [of_dicom]
+        assert api.found(accession=PATIENT["AccessionNumber"]) == [of_dicom]
+
+        api.post("/v1/patients/erase", json={"patient_id": PATIENT["PatientID"]})
+
+        assert set(api.found()) == listed - {of_dicom}
+        name = PATIENT["PatientName"].encode()
+        assert not [path for path in api.stored_files() if name in path.read_bytes()]
+    assert command("check", "--data", data)["ok"]
+
+
 def test_a_stored_review_and_upload_make_a_dataset(release, server):
     reply = server.get("/v1/datasets/surgery/archive?phantoms=true").raise_for_status()
 

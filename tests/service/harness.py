@@ -74,9 +74,20 @@ class Api(httpx.Client):
         return self.data / "exams" / "local" / exam["id"]
 
     def stored_files(self):
-        """List all files but the locks and the audit log."""
+        """List all files but the locks, the audit log and the keys that the server has made."""
         found = (Path(folder, name) for folder, _, names in os.walk(self.data) for name in names)
-        return {path for path in found if path.suffix not in (".lock", ".jsonl")}
+        return {
+            path
+            for path in found
+            if path.suffix not in (".lock", ".jsonl", ".key") and path.name != "key"
+        }
+
+    def search(self, **filters):
+        return self.post("/v1/exams/search", json=filters).raise_for_status().json()
+
+    def found(self, **filters):
+        """List the ids of the exams that match."""
+        return [exam["id"] for exam in self.search(**filters)["exams"]]
 
     def metric(self, name, **labels):
         families = text_string_to_metric_families(self.get("/metrics").text)

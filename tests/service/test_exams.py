@@ -143,7 +143,9 @@ def test_a_record_of_another_format_is_not_misread_and_can_be_erased(api, videos
     path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 2}))
 
     assert "newer format" in api.get(f"/v1/exams/{exam['id']}").json()["detail"]
-    assert exam["id"] not in api.get("/v1/exams").text
+    page = api.get("/v1/exams").json()
+    assert page["damaged"] == [exam["id"]]
+    assert exam["id"] not in [listed["id"] for listed in page["exams"]]
     assert api.delete(f"/v1/exams/{exam['id']}").status_code == 204
 
 

@@ -202,8 +202,12 @@ def facts_of(recording: Recording, files: Sequence[Path]) -> UploadFacts:
         is_stills=recording.is_stills,
         states_duration=recording.expected_duration_s is not None,
         is_in_parts=not recording.is_stills and len(files) > 1,
-        fingerprint=hashlib.sha256(b"".join(sorted(map(_hash_ends, files)))).hexdigest(),
+        fingerprint=fingerprint_of(files),
     )
+
+
+def fingerprint_of(files: Sequence[Path]) -> str:
+    return hashlib.sha256(b"".join(sorted(map(_hash_ends, files)))).hexdigest()
 
 
 def _hash_ends(path: Path) -> bytes:

@@ -77,6 +77,7 @@ class Feed:
         self.stop()
         self._reader.shutdown()
         self._container.close()
+        self._source.close()
 
     def stop(self) -> None:
         """End `frames`. Any thread, or a signal handler, may call it."""

@@ -7,13 +7,15 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Any
 
 import av
 import certifi
 from av.container import InputContainer
 
+from scopewise.client.hls import CHECK_PASSWORD, NAME_AUTHORITY, HlsFetcher
 from scopewise_schemas.errors import InputError
 
 _SCHEME = re.compile(r"([a-z][a-z0-9+.-]+)://", re.IGNORECASE)
@@ -24,16 +26,18 @@ _RTSP = {
 }
 # Without `file`, so that a playlist can't have a local file sent to the server.
 _HLS = {"protocol_whitelist": "http,https,tcp,tls,crypto", "live_start_index": "-1"}
+_FETCHED = {"http_persistent": "0", "http_multiple": "0"}
+"""With these on, FFmpeg would take what `HlsFetcher` opens for its own connections."""
 _NETWORK = {"rtsp": _RTSP, "rtsps": _RTSP, "http": _HLS, "https": _HLS}
 _PROBE = {"analyzeduration": "500000"}
 """Probing takes this many microseconds. FFmpeg's five seconds would make frames late."""
 _SILENCE_S, _SEGMENTED_SILENCE_S = 10, 20
 _ADVICE = {
-    av.error.HTTPUnauthorizedError: "Check the user and the password in its address.",
-    av.error.HTTPForbiddenError: "Check the user and the password in its address.",
+    av.error.HTTPUnauthorizedError: CHECK_PASSWORD,
+    av.error.HTTPForbiddenError: CHECK_PASSWORD,
     av.error.FileNotFoundError: "Is the camera plugged in?",
     av.error.InvalidDataError: "Check that the address is that of a video feed.",
-    av.error.OSError: "If it has a certificate of its own making, name that in SSL_CERT_FILE.",
+    av.error.OSError: NAME_AUTHORITY,
     av.error.PermissionError: "On Linux, a camera's user must be in the group `video`.",
 }
 
@@ -46,6 +50,7 @@ class Source:
         self._address, self._format, self._options = address, device_format, dict(options)
         self.is_segmented = False
         """Its frames come seconds' worth at a time."""
+        self._fetcher: HlsFetcher | None = None
         if device_format:
             if device_format not in av.formats_available and device_format != "v4l2":
                 raise InputError(f"This FFmpeg has no input format {device_format[:40]!r}.")
@@ -55,6 +60,8 @@ class Source:
             self._address = scheme + address[len(scheme) :]
             self.is_segmented = _NETWORK[scheme] is _HLS
             self._options = _NETWORK[scheme] | _PROBE | _tls(scheme) | self._options
+            if self.is_segmented:
+                self._fetcher = HlsFetcher(self._options, _SEGMENTED_SILENCE_S)
         elif sys.platform == "linux":
             self._format = "v4l2"
             self._address = f"/dev/video{address}" if address.isdecimal() else address
@@ -73,20 +80,36 @@ class Source:
         )
 
     def open(self) -> InputContainer:
-        silence_s = _SEGMENTED_SILENCE_S if self.is_segmented else _SILENCE_S
         with explaining("opened"):
-            container = av.open(
-                self._address,
-                "r",
-                format=self._format,
-                container_options=self._options,
-                metadata_errors="ignore",
-                timeout=silence_s,
-            )
+            container = self._open_playlist() or self._open(self._address, self._format)
         if not container.streams.video:
             container.close()
             raise InputError("The source has no video.")
         return container
+
+    def close(self) -> None:
+        if self._fetcher:
+            self._fetcher.close()
+
+    def _open_playlist(self) -> InputContainer | None:
+        if not (self._fetcher and (playlist := self._fetcher.playlist(self._address))):
+            return None
+        try:
+            with closing(playlist):
+                return self._open(playlist, "hls", self._fetcher.open)
+        except av.FFmpegError as error:
+            raise self._fetcher.failure or error from None
+
+    def _open(self, file: Any, kind: str | None, io_open: Any = None) -> InputContainer:
+        return av.open(
+            file,
+            "r",
+            format=kind,
+            container_options=self._options | (_FETCHED if io_open else {}),
+            metadata_errors="ignore",
+            timeout=_SEGMENTED_SILENCE_S if self.is_segmented else _SILENCE_S,
+            io_open=io_open,
+        )
 
 
 @contextmanager
@@ -105,4 +128,5 @@ def explaining(what: str) -> Iterator[None]:
 def _tls(scheme: str) -> dict[str, str]:
     """Return the options for TLS, since FFmpeg checks no certificate unless it is told to."""
     authorities = os.environ.get("SSL_CERT_FILE") or certifi.where()
-    return {"tls_verify": "1", "ca_file": authorities} if scheme.endswith("s") else {}
+    # A plain HTTP address may lead on to one with TLS.
+    return {} if scheme == "rtsp" else {"tls_verify": "1", "ca_file": authorities}

@@ -21,6 +21,7 @@ class Scratch:
         self._root = root
         self._own = root / new_id()
         self._locks = ExitStack()
+        self._left_over: set[Path] = set()
         root.mkdir(mode=0o700, parents=True, exist_ok=True)
         with _locked(root / "sweep.lock", fcntl.LOCK_EX):
             self._own.mkdir()
@@ -51,7 +52,15 @@ class Scratch:
         try:
             yield path
         finally:
-            shutil.rmtree(path, ignore_errors=True)
+            self._remove(path)
+
+    def _remove(self, folder: Path) -> None:
+        """Remove a folder. If there is no descriptor for that, `sweep` will."""
+        shutil.rmtree(folder, ignore_errors=True)
+        if folder.exists():
+            self._left_over.add(folder)
+        else:
+            self._left_over.discard(folder)
 
     def room(self) -> int:
         """Return how many bytes uploads may still take."""
@@ -63,6 +72,8 @@ class Scratch:
             raise OSError(errno.ENOSPC, "No space left on device")
 
     def sweep(self) -> None:
+        for folder in self._left_over.copy():
+            self._remove(folder)
         with _locked(self._root / "sweep.lock", fcntl.LOCK_EX):
             for folder in self._root.iterdir():
                 if folder.is_dir() and folder != self._own:

@@ -19,6 +19,7 @@ from scopewise_media.decoding.sampling import FrameSampler, VideoSource
 from scopewise_media.drawing import Colour, timestamp
 from scopewise_media.frame import Picture, resize, thumbnail
 from scopewise_media.outlines import draw_outlines
+from scopewise_media.shortage import raise_if_shortage
 from scopewise_media.withholding import placeholder
 from scopewise_schemas.errors import InputError
 from scopewise_schemas.results import Lesion
@@ -128,6 +129,7 @@ def _unnamed_errors() -> Iterator[None]:
     try:
         yield
     except av.FFmpegError as error:
+        raise_if_shortage(error)
         if isinstance(error, OSError):  # PyAV's own errors name the file.
             raise OSError(error.errno, error.strerror) from None
         raise

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from scopewise_media.fov_detection import FieldOfView, find_fov
 from scopewise_media.frame import Box, Frame, Picture
 from scopewise_media.quality import find_fault
+from scopewise_media.shortage import reporting_shortage
 
 # The crop ignores changes up to these shares of the picture's short side.
 OUTWARD_SLACK = 0.02
@@ -42,6 +43,7 @@ class FovCropper:
 
     state: CropState | None = None
 
+    @reporting_shortage()
     def crop(self, picture: Picture, time_s: float, *, adapt: bool = True) -> Frame:
         """Crop and check a picture. Only a usable one, given with `adapt`, moves the crop."""
         height, width = picture.shape[:2]

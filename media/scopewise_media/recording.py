@@ -25,6 +25,7 @@ from scopewise_media.decoding.sampling import (
 )
 from scopewise_media.fov import FovCropper
 from scopewise_media.frame import Box, Frame, Picture
+from scopewise_media.shortage import reporting_shortage
 from scopewise_media.stills import check_picture
 from scopewise_schemas.base import Side
 from scopewise_schemas.errors import InputError, LimitError
@@ -96,7 +97,8 @@ def _open(item: FileOrPicture) -> tuple[Still | VideoSource, Identity]:
     if isinstance(item, str | PathLike):
         return open_with_identity(Path(item))
     # Each pass gets pixels of its own, as it does from a file.
-    return Still(check_picture(item, limits.MAX_STILL_PIXELS).copy), Identity()
+    picture = check_picture(item, limits.MAX_STILL_PIXELS)
+    return Still(lambda reduce: picture.copy()), Identity()
 
 
 def _open_numbered(item: FileOrPicture, number: int) -> tuple[Still | VideoSource, Identity]:
@@ -133,9 +135,10 @@ class _VideoRecording(Recording):
                 "The rate of sampling is not a positive number. Choose one, such as 1."
             )
         sampler, count = FrameSampler(self._source, fps, least_side), 0
-        for sample in sampler:
-            count += 1
-            yield sample
+        with reporting_shortage():
+            for sample in sampler:
+                count += 1
+                yield sample
         if not count:
             raise InputError(f"The video holds no frame that can be decoded. {EXPORT_AGAIN}")
         self.input = Input(
@@ -180,7 +183,8 @@ class _StillsRecording(Recording):
         damaged: list[str] = []
         for position, still in enumerate(self._stills):
             try:
-                picture = still.load()
+                with reporting_shortage():
+                    picture = still.load(True)
             except DamageError:
                 damaged.append(f"file {position + 1}")
                 if len(damaged) == len(self._stills):
@@ -191,6 +195,7 @@ class _StillsRecording(Recording):
         self.warnings = [_partial_notice(f"Missing: {', '.join(damaged)}.")] if damaged else []
 
 
+@reporting_shortage()
 def _in_full(frame: Frame, reduced_size: tuple[int, int], lazy_frame: LazyFrame) -> Frame:
     picture = lazy_frame.load(None)
     box = frame.box.rescaled(reduced_size, _size(picture))

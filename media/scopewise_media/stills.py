@@ -11,10 +11,13 @@ from scopewise_media import limits
 from scopewise_media.decoding.conversion import to_rgb
 from scopewise_media.decoding.files import Still, open_file
 from scopewise_media.decoding.images import convert_image, decode_image, image_format
+from scopewise_media.decoding.reduction import reduce_samples, reduction_factor
 from scopewise_media.frame import Picture
+from scopewise_media.shortage import reporting_shortage
 from scopewise_schemas.errors import InputError
 
 
+@reporting_shortage()
 def decode_picture(data: bytes, least_side: int | None = None) -> Picture:
     """Decode a live frame, upright. With a least side, it may come reduced."""
     limits.check_bytes(len(data), limits.MAX_LIVE_FRAME_BYTES)
@@ -23,18 +26,21 @@ def decode_picture(data: bytes, least_side: int | None = None) -> Picture:
     return decode_image(io.BytesIO(data), limits.MAX_PIXELS, least_side)
 
 
+@reporting_shortage()
 def read_still(path: Path) -> Picture:
-    """Read any supported still, upright and uncropped."""
+    """Read any supported still, upright, uncropped and at its full size."""
     still = open_file(path)
     if not isinstance(still, Still):
         raise InputError("The file is a video. Send a single picture.")
-    return still.load()
+    return still.load(False)
 
 
+@reporting_shortage()
 def check_picture(array: object, max_pixels: int) -> Picture:
     """Return a uint8 RGB or greyscale array, or a PIL image, as a contiguous RGB picture.
 
-    The picture is a copy, so the caller may reuse its buffer. Anything else is refused.
+    The picture is a copy, so the caller may reuse its buffer. A very large one is reduced.
+    Anything else is refused.
     """
     if not isinstance(array, np.ndarray | Image.Image):
         raise InputError(
@@ -57,7 +63,8 @@ def check_picture(array: object, max_pixels: int) -> Picture:
             "Pass rows × columns × 3 for RGB, or rows × columns for greyscale."
         )
     limits.check_pixels(array.shape[1], array.shape[0], max_pixels)
-    return to_rgb(np.array(array, order="C"))
+    reduced = reduce_samples(array, reduction_factor(array.shape[1], array.shape[0]))
+    return to_rgb(np.array(reduced, order="C"))
 
 
 def encode_jpeg(picture: Picture) -> bytes:

@@ -12,6 +12,7 @@ from av.container import Container, InputContainer
 
 from scopewise_media.decoding import jpeg, truncation
 from scopewise_media.decoding.byte_ranges import read_at
+from scopewise_media.shortage import rule_out_shortage
 from scopewise_schemas.errors import InputError
 
 EXPORT_AGAIN = "Export it again from the recorder, as MP4 with H.264."
@@ -102,7 +103,8 @@ def open_container(file: BinaryIO) -> InputContainer:
     file.seek(0)
     try:
         return av.open(file, "r", demuxer, container_options=_WHITELISTS, metadata_errors="ignore")
-    except av.FFmpegError:
+    except av.FFmpegError as error:
+        rule_out_shortage(error)
         raise InputError(why_unreadable(file)) from None
 
 

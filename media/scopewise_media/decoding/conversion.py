@@ -22,6 +22,7 @@ from numpy.typing import NDArray
 from scopewise_media.decoding.sampling import DamageError
 from scopewise_media.decoding.stereo import StereoPacking, read_stereo_packing
 from scopewise_media.frame import Picture, resize
+from scopewise_media.shortage import rule_out_shortage
 
 _UNSPECIFIED_MATRIX = 2
 _HDR_CURVES = (ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67)
@@ -107,7 +108,8 @@ class FrameConverter:
             least_side *= 2
         try:
             picture = video_to_rgb(self._progressive(frame, before), self._to_rgb, least_side)
-        except av.FFmpegError:
+        except av.FFmpegError as error:
+            rule_out_shortage(error, frame.width * frame.height)
             raise DamageError("The frame's colours can't be converted.") from None
         if packing:
             picture, aspect = packing.left_eye(picture, aspect)

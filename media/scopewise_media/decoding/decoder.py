@@ -3,7 +3,6 @@
 Frames are decoded under a cap on their size, and all that damage has touched is left out."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any, BinaryIO
@@ -17,6 +16,7 @@ from scopewise_media import limits
 from scopewise_media.decoding.containers import EXPORT_AGAIN, format_of, why_unreadable
 from scopewise_media.decoding.packets import Packet
 from scopewise_media.decoding.sampling import FrameLoss
+from scopewise_media.shortage import rule_out_shortage
 from scopewise_schemas.errors import InputError, LimitError
 
 _ARTWORK = Disposition.attached_pic | Disposition.timed_thumbnails
@@ -56,11 +56,13 @@ def choose_stream(container: InputContainer, file: BinaryIO) -> CandidateStream:
         limits.check_pixels(stream.width, stream.height, limits.MAX_PIXELS)
         limit_decoder(stream.codec_context, limits.MAX_PIXELS)
     candidates = {stream.index: CandidateStream(stream) for stream in videos}
-    with suppress(av.FFmpegError):  # Damage is reported when the frames are read.
+    try:
         for packet in islice(container.demux(videos), _PROBE_PACKETS):
             candidates[packet.stream.index].observe(packet)
             if len(videos) == 1 and candidates[packet.stream.index].has_decoded:
                 break
+    except av.FFmpegError as error:  # Damage is reported when the frames are read.
+        rule_out_shortage(error)
     return max(candidates.values(), key=CandidateStream.rank)
 
 
@@ -88,6 +90,7 @@ def _decodes(packet: Packet) -> bool:
     except av.FFmpegError as error:
         if is_oversized(codec, error):
             raise limits.too_many_pixels(limits.MAX_PIXELS) from None
+        _rule_out_shortage(codec, error)
         return False
     limits.check_pixels(codec.width, codec.height, limits.MAX_PIXELS)
     return bool(frames)
@@ -105,6 +108,7 @@ def intact_frames(
     broken = False
     for frame in _decode(codec, packets):
         if isinstance(frame, FrameLoss) or frame.is_corrupt:
+            _rule_out_shortage(codec)
             held, broken = None, True
             yield FrameLoss()
         elif frame.key_frame or not broken:
@@ -130,6 +134,7 @@ def _decode(
                 waiting = was_oversized = False
                 continue
             except av.FFmpegError as error:
+                _rule_out_shortage(codec, error)
                 # Once may be a damaged frame header. Twice is the video's size.
                 if was_oversized and is_oversized(codec, error):
                     break
@@ -139,6 +144,11 @@ def _decode(
         yield FrameLoss()
     if was_oversized:
         raise limits.too_many_pixels(limits.MAX_PIXELS)
+
+
+def _rule_out_shortage(codec: VideoCodecContext, error: av.FFmpegError | None = None) -> None:
+    pixels = codec.width * codec.height
+    rule_out_shortage(error, pixels if pixels <= limits.MAX_PIXELS else 0)
 
 
 def limit_decoder(codec: VideoCodecContext, max_pixels: int) -> None:

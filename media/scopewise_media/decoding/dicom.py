@@ -21,9 +21,11 @@ from scopewise_media.decoding.byte_ranges import ByteRange, open_ranges, read_at
 from scopewise_media.decoding.conversion import square_pixels
 from scopewise_media.decoding.dicom_header import PREAMBLE, InflatingReader
 from scopewise_media.decoding.identity import read_identity
+from scopewise_media.decoding.reduction import reduction_factor
 from scopewise_media.decoding.sampling import DamageError, FrameLoss, LazyFrame, VideoSource
 from scopewise_media.decoding.video import VideoFile
 from scopewise_media.frame import Picture
+from scopewise_media.shortage import rule_out_shortage
 from scopewise_schemas.errors import InputError
 
 _FIRST_ELEMENT = re.compile(rb"[\x02\x08]\x00[\x00-\x18]\x00")
@@ -92,9 +94,10 @@ class DicomFile:
         if count < self._count:
             yield FrameLoss(self.duration_s)
 
-    def picture(self) -> Picture:
+    def picture(self, reduce: bool) -> Picture:
+        factor = reduction_factor(self._header.Columns, self._header.Rows) if reduce else 1
         for read in self._frames():
-            return self._decode(read, 0)
+            return self._decode(read, 0, factor=factor)
         raise DamageError("The DICOM file is cut short, in its picture. Copy or export it again.")
 
     def _frames(self) -> Iterator[Callable[[], bytes]]:
@@ -136,10 +139,10 @@ class DicomFile:
             return file.read()
 
     def _decode(
-        self, read: Callable[[], bytes], index: int, least_side: int | None = None
+        self, read: Callable[[], bytes], index: int, least_side: int | None = None, factor: int = 1
     ) -> Picture:
-        with _refusing_damage(_DAMAGED_PIXELS):
-            samples = dicom_codecs.decompress(read(), self._header, self._pixels)
+        with _refusing_damage(_DAMAGED_PIXELS, self._header.Columns * self._header.Rows):
+            samples = dicom_codecs.decompress(read(), self._header, self._pixels, factor)
             picture = dicom_pixels.display(samples, self._header, index)
         return square_pixels(picture, self._pixel_aspect or 1)
 
@@ -164,13 +167,14 @@ class DicomFile:
 
 
 @contextmanager
-def _refusing_damage(message: str) -> Iterator[None]:
+def _refusing_damage(message: str, pixels: int = 0) -> Iterator[None]:
     """Replace pydicom's errors, which are of many types and may quote the file, with one."""
     try:
         yield
     except InputError:
         raise
-    except Exception:
+    except Exception as error:
+        rule_out_shortage(error, pixels)
         raise DamageError(message) from None
 
 

@@ -12,11 +12,12 @@ from openjpeg.utils import get_parameters
 from PIL import Image
 from pydicom import Dataset, uid
 from pydicom.encaps import encapsulate
-from pydicom.pixels import as_pixel_options, get_decoder
+from pydicom.pixels import as_pixel_options, convert_color_space, get_decoder
 
 from scopewise_media.decoding import jpeg
 from scopewise_media.decoding.decoder import limit_decoder
 from scopewise_media.decoding.dicom_header import PixelElement
+from scopewise_media.decoding.reduction import reduce_samples
 from scopewise_schemas.errors import InputError
 
 _PLUGINS = {
@@ -52,11 +53,12 @@ def most_frame_bytes(header: Dataset) -> int:
     return int(header.Rows * header.Columns * 8 + 2**22)
 
 
-def decompress(data: bytes, header: Dataset, pixels: PixelElement) -> NDArray[Any]:
+def decompress(data: bytes, header: Dataset, pixels: PixelElement, factor: int = 1) -> NDArray[Any]:
+    """Return the samples, with their sides divided by `factor`."""
     syntax = header.file_meta.TransferSyntaxUID
     _check_code_stream(data, header, syntax)
     if syntax == uid.JPEGExtended12Bit:
-        return _extended_jpeg(data, header)
+        return reduce_samples(_extended_jpeg(data, header), factor)
     options = as_pixel_options(
         header, number_of_frames=1, pixel_keyword=pixels.keyword, pixel_vr=pixels.vr
     )
@@ -67,11 +69,18 @@ def decompress(data: bytes, header: Dataset, pixels: PixelElement) -> NDArray[An
     is_rgb = syntax == uid.JPEGBaseline8Bit and _pillow_makes_rgb(data)
     samples, decoded = get_decoder(syntax).as_array(
         encapsulate([data]) if syntax.is_encapsulated else data + bytes(len(data) % 2),
-        raw=is_rgb,
+        raw=True,
         decoding_plugin=_PLUGINS[syntax],
         **options,
     )
-    if not is_rgb and decoded["photometric_interpretation"] not in _SHOWN:
+    colours = "RGB" if is_rgb else decoded["photometric_interpretation"]
+    # A palette's indices can't be averaged.
+    is_palette = colours == "PALETTE COLOR"
+    samples = samples[::factor, ::factor] if is_palette else reduce_samples(samples, factor)
+    if colours in ("YBR_FULL", "YBR_FULL_422"):
+        # This takes ten times the samples' memory, so it comes after the reduction.
+        return convert_color_space(samples, "YBR_FULL", "RGB")
+    if colours not in _SHOWN:
         raise InputError(
             "The DICOM file's colour model (Photometric Interpretation) is not supported. "
             "Export it again as RGB."

@@ -10,6 +10,7 @@ from pydicom import Dataset, dcmread, uid
 from pydicom.filereader import read_dataset
 
 from scopewise_media.decoding.byte_ranges import read_at
+from scopewise_media.shortage import rule_out_shortage
 from scopewise_schemas.base import Side
 from scopewise_schemas.errors import InputError, LimitError
 
@@ -23,6 +24,7 @@ _LONGEST_ELEMENT = 2**20
 """Longer elements are loaded only if they are used."""
 _LONGEST_DEFLATED_HEADER = 16 * 10**6
 _CHUNK_BYTES = 2**18
+_PIECE_BYTES = 2**24
 _PIXEL_KEYWORDS = {
     b"\xe0\x7f\x10\x00": "PixelData",
     b"\x7f\xe0\x00\x10": "PixelData",
@@ -55,11 +57,13 @@ class InflatingReader:
         data = bytearray()
         while len(data) < size and not self._inflater.eof:
             deflated = self._inflater.unconsumed_tail or self._file.read(_CHUNK_BYTES)
+            before = len(data)
             try:
-                data += self._inflater.decompress(deflated, size - len(data))
+                data += self._inflater.decompress(deflated, min(size - len(data), _PIECE_BYTES))
             except zlib.error:
+                rule_out_shortage()
                 break
-            if not deflated:
+            if not deflated and len(data) == before:
                 break
         return bytes(data)
 

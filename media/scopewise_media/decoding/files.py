@@ -14,6 +14,7 @@ from scopewise_media.decoding.images import decode_image, image_format, open_ima
 from scopewise_media.decoding.sampling import VideoSource
 from scopewise_media.decoding.video import VideoFile
 from scopewise_media.frame import Picture
+from scopewise_media.shortage import raise_if_shortage, reporting_shortage
 from scopewise_schemas.base import Side
 from scopewise_schemas.errors import InputError
 
@@ -25,7 +26,8 @@ _OPENING_BYTES = 2**24
 class Still(NamedTuple):
     """Holds a single picture, which is decoded when `load` is called."""
 
-    load: Callable[[], Picture]
+    load: Callable[[bool], Picture]
+    """It is told whether to reduce a very large picture."""
     side: Side | None = None
     """It is the patient's side, if the file states one."""
 
@@ -35,12 +37,14 @@ def open_file(path: Path) -> Still | VideoSource:
     return open_with_identity(path)[0]
 
 
+@reporting_shortage()
 def open_with_identity(path: Path) -> tuple[Still | VideoSource, Identity]:
     try:
         if not path.is_file():
             raise InputError("The file does not exist, or is a folder. Check its path.")
         return _open(path, path.stat().st_size)
     except OSError as error:
+        raise_if_shortage(error)
         raise InputError(f"The file can't be read: {error.strerror}. Check its path.") from None
 
 
@@ -66,6 +70,6 @@ def _is_motion_jpeg(file: BinaryIO, head: bytes) -> bool:
     return is_jpeg and jpeg.is_motion_jpeg(read_at(file, 0, _OPENING_BYTES))
 
 
-def _decode(path: Path) -> Picture:
+def _decode(path: Path, reduce: bool) -> Picture:
     with path.open("rb") as file:
-        return decode_image(file, limits.MAX_STILL_PIXELS)
+        return decode_image(file, limits.MAX_STILL_PIXELS, reduce=reduce)

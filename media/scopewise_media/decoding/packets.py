@@ -15,6 +15,7 @@ from av.video.codeccontext import VideoCodecContext
 
 from scopewise_media.decoding.containers import demuxer_of, format_of
 from scopewise_media.decoding.sampling import FrameLoss
+from scopewise_media.shortage import rule_out_shortage
 
 Packet: TypeAlias = "av.Packet[av.VideoStream]"
 
@@ -98,7 +99,8 @@ class PacketReader:
                         failures = 0
                         yield packet  # type: ignore[misc]
                 return
-            except av.FFmpegError:
+            except av.FFmpegError as error:
+                rule_out_shortage(error)
                 failures += 1
                 self._suspicion = _STREAM_SUSPICION
 

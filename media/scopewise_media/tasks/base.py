@@ -17,6 +17,7 @@ from numpy.random import Generator
 
 from scopewise_media.frame import Frame, Picture
 from scopewise_media.recording import Recording
+from scopewise_media.shortage import raise_if_shortage
 from scopewise_schemas.base import Side
 from scopewise_schemas.errors import InputError
 
@@ -112,6 +113,7 @@ def write_video(phantom: Phantom, path: Path | str, fps: float = 10) -> None:
         with path.open("wb") as file, av.open(file, "w", format=container) as output:
             _encode(phantom, output, Fraction(fps).limit_denominator(1001))
     except OSError as error:
+        raise_if_shortage(error)
         raise InputError(
             f"The file can't be written ({error.strerror}): choose another path."
         ) from error

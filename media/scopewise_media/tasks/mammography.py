@@ -26,6 +26,7 @@ from scopewise_media.frame import (
     resize_mask,
     thumbnail,
 )
+from scopewise_media.shortage import reporting_shortage
 from scopewise_media.stills import encode_png
 from scopewise_media.tasks import rendering
 from scopewise_media.tasks.base import BasePhantom, MediaTask
@@ -59,6 +60,7 @@ _Y = np.arange(ROWS, dtype=np.float32)[:, None]
 # The crop
 
 
+@reporting_shortage()
 def crop_mammogram(picture: Picture, time_s: float) -> Frame:
     """Check a mammogram, crop it to the breast and erase labels beside it, without mirroring."""
     height, width = picture.shape[:2]

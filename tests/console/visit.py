@@ -15,6 +15,7 @@ KEY = "a key, with signs: +/=?>"
 MAX_UPLOAD_BYTES = 5 * 10**6
 DESKTOP = {"width": 1280, "height": 900}
 TABLET = {"width": 768, "height": 1024}
+PHONE = {"width": 390, "height": 800}
 
 
 class Visit:
@@ -47,6 +48,12 @@ class Visit:
     def region(self, name):
         return self.page.get_by_role("region", name=name, exact=True)
 
+    def field(self, label):
+        return self.page.get_by_label(label, exact=True)
+
+    def entry(self, exam):
+        return self.page.get_by_role("row").filter(has_text=exam["id"][-6:])
+
     def shown_exam(self, api):
         """Return the exam on the page, once it can be reviewed."""
         expect(self.region("Review")).to_be_visible()
@@ -67,8 +74,11 @@ class Visit:
         self.page.mouse.up()
 
     def check_usable_on_a_tablet(self):
-        self.page.set_viewport_size(TABLET)
-        assert self.page.evaluate("document.documentElement.scrollWidth") <= TABLET["width"]
+        self.check_usable(TABLET)
+
+    def check_usable(self, screen):
+        self.page.set_viewport_size(screen)
+        assert self.page.evaluate("document.documentElement.scrollWidth") <= screen["width"]
         findings = Axe().run(self.page, options={"resultTypes": ["violations"]})
         assert findings.violations_count == 0, findings.generate_report()
 

@@ -1,5 +1,6 @@
 // The reviewed exams of each task, to take away for training.
 
+import { currentCaller, may } from "../api/caller.js";
 import { download } from "../api/download.js";
 import { getJson } from "../api/http.js";
 import { h, show } from "../lib/dom.js";
@@ -7,8 +8,10 @@ import { count, words } from "../lib/format.js";
 import { TASKS } from "../lib/vocabulary.js";
 import { headline } from "../ui/answers.js";
 import { button, checkbox, hint, panel, problemLine, row } from "../ui/controls.js";
+import { retentionHint } from "../ui/retention.js";
 
 export async function datasetsPage(signal) {
+  const mayExport = may(await currentCaller(), "admin");
   const problem = problemLine();
   const cards = h("div", { class: "cards" });
   const phantoms = checkbox("Include exams that a phantom model answered", {
@@ -24,7 +27,7 @@ export async function datasetsPage(signal) {
     if (isIncluded !== phantoms.control.checked) return;
     show(
       cards,
-      summaries.map((summary) => card(summary, query)),
+      summaries.map((summary) => card(summary, query, mayExport)),
     );
   }
 
@@ -39,12 +42,11 @@ export async function datasetsPage(signal) {
         {},
         "Accepted and corrected exams make a dataset. Unpacked, it is a folder that ",
         h("code", {}, "scopewise train"),
-        " reads. Its recordings are as they were uploaded, with any identifiers inside them.",
+        " reads. It names each patient by a pseudonym, and its DICOM files lose their identifying ",
+        "tags. Text that is burnt into the pictures stays.",
       ),
-      !limits.keep_reviewed &&
-        hint(
-          `This server erases each recording after ${period(limits.retention_s)}. Export before.`,
-        ),
+      retentionHint(limits),
+      !mayExport && hint("Only an admin can download a dataset."),
     ),
     phantoms,
     problem.element,
@@ -52,20 +54,14 @@ export async function datasetsPage(signal) {
   ];
 }
 
-function card({ task, exams, left_out }, query) {
+function card({ task, exams, left_out }, query, mayExport) {
   const problem = problemLine();
   const save = () => download(`/v1/datasets/${task}/archive${query}`, `${task}-reviewed.zip`);
   return panel(
     words(task),
     headline(count(exams, "exam")),
     Object.entries(left_out).map(([reason, number]) => hint(`${number} left out: ${reason}.`)),
-    row(button("Download", problem.guard(save), { disabled: !exams })),
+    mayExport && row(button("Download", problem.guard(save), { disabled: !exams })),
     problem.element,
   );
-}
-
-function period(seconds) {
-  const hours = Math.floor(seconds / 3600);
-  if (hours >= 48) return count(Math.floor(hours / 24), "day");
-  return hours ? count(hours, "hour") : "less than an hour";
 }

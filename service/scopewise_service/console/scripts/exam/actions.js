@@ -1,7 +1,8 @@
 // What can be done with a whole exam.
 
+import { may } from "../api/caller.js";
 import { download, openInTab } from "../api/download.js";
-import { getModels, postJson, request } from "../api/http.js";
+import { getModels, postJson } from "../api/http.js";
 import { h, show } from "../lib/dom.js";
 import { discardWork } from "../lib/leaving.js";
 import { hasEnded } from "../lib/vocabulary.js";
@@ -10,6 +11,7 @@ import { ask } from "../ui/dialog.js";
 import { hindsightOption } from "../ui/hindsight.js";
 import { isStills } from "../ui/player.js";
 import { polypOptions } from "../ui/polyp-options.js";
+import { askToEraseExam } from "./erasing.js";
 
 const DOWNLOADS = [
   ["PDF", "pdf", "pdf"],
@@ -19,7 +21,7 @@ const DOWNLOADS = [
 ];
 const TASK_OPTIONS = { colonoscopy: polypOptions, surgery: hindsightOption };
 
-export function actions(exam) {
+export function actions(exam, caller) {
   const { element, guard } = problemLine();
   const report = (format) => `/v1/exams/${exam.id}/report?format=${format}`;
   const downloads = DOWNLOADS.map(([label, format, suffix]) =>
@@ -44,6 +46,10 @@ export function actions(exam) {
     "Other options…",
     guard(() => askForOptions(exam)),
   );
+  const eraser = button(
+    hasEnded(exam) ? "Erase…" : "Cancel and erase…",
+    guard(() => erase(exam)),
+  );
   const buttons = row(
     exam.result &&
       h(
@@ -53,8 +59,8 @@ export function actions(exam) {
         downloads,
         video,
       ),
-    hasEnded(exam) && again,
-    button(hasEnded(exam) ? "Erase…" : "Cancel and erase…", () => askToErase(exam)),
+    hasEnded(exam) && may(caller, "clinician") && again,
+    may(caller, "admin") && eraser,
   );
   return h("div", { class: "stack" }, buttons, video && status, element);
 }
@@ -94,18 +100,8 @@ async function askForOptions(exam) {
   });
 }
 
-function askToErase(exam) {
-  const content = [
-    h("p", {}, "Its recording, result and reviews are erased for good."),
-    hint("Each rerun is an exam of its own, and keeps the recording until it is erased too."),
-  ];
-  const [title, confirm, decline] = hasEnded(exam)
-    ? ["Erase this exam?", "Erase", "Keep it"]
-    : ["Stop this exam and erase it?", "Stop and erase", "Let it run"];
-  const erase = async () => {
-    await request(`/v1/exams/${exam.id}`, { method: "DELETE" });
-    discardWork();
-    location.hash = "#/exams";
-  };
-  ask(title, content, confirm, erase, decline);
+async function erase(exam) {
+  if (!(await askToEraseExam(exam))) return;
+  discardWork();
+  location.hash = "#/exams";
 }

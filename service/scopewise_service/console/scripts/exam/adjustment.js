@@ -7,7 +7,7 @@ import { keyframes } from "./keyframes.js";
 
 /** `onChange` gets all the changed options, each time that one changes. */
 export function adjustment(context, invitation, onChange = () => {}) {
-  const { exam } = context;
+  const { exam, mayRerun } = context;
   const problem = problemLine();
   const [strip, status] = [h("div", {}), h("p", { class: "hint", role: "status" })];
   const run = button("Run again", problem.guard(submit), { class: "primary" });
@@ -36,6 +36,7 @@ export function adjustment(context, invitation, onChange = () => {}) {
   }
 
   reset();
-  const element = h("div", { class: "stack" }, row(run, undo, status), problem.element, strip);
+  const controls = mayRerun && [row(run, undo, status), problem.element];
+  const element = h("div", { class: "stack" }, controls, strip);
   return { element, change, isChanged };
 }

@@ -74,7 +74,7 @@ export function colonoscopyView(context) {
     findings: [
       readout,
       isUnplaced(context) && h("p", { class: "problem" }, UNPLACED),
-      context.previews.length > 0 && optionsPanel(context.exam, player),
+      context.mayRerun && context.previews.length > 0 && optionsPanel(context.exam, player),
     ],
     details: panel(
       cards.length ? count(cards.length, "episode") : "No episode",

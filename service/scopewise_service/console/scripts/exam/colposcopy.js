@@ -32,8 +32,13 @@ export async function colposcopyView(context) {
     comparison(images, subject, context.signal, withheldReasons(result)),
     assessmentForm(result.task, context.signal),
   ]);
-  const face = dial(result, pictures.aspect, (moved) => changes.change(moved));
+  const face = dial(
+    result,
+    pictures.aspect,
+    context.mayRerun && ((moved) => changes.change(moved)),
+  );
   const mirrored = checkbox("Mirrored", {
+    disabled: !context.mayRerun,
     onchange: ({ target }) => changes.change({ mirrored: target.checked }),
   });
   const forStills = result.model.outlines ? INVITATIONS.everyStill : INVITATIONS.stills;

@@ -9,7 +9,10 @@ const SIDE = 1000;
 const [SMALLEST_RIM, LARGEST_RIM, BAND, HUB, BADGE, GRIP] = [175, 490, 78, 50, 32, 60];
 const NUDGE = 0.005;
 
-/** `pose` is `{centre, rotation_deg, mirrored}`, and `onMove` gets what the user changed of it. */
+/**
+ * `pose` is `{centre, rotation_deg, mirrored}`, and `onMove` gets what the user changed of it.
+ * Without `onMove`, the dial is fixed.
+ */
 export function dial(result, aspect, onMove) {
   const [width, height] = aspect > 1 ? [SIDE * aspect, SIDE] : [SIDE, SIDE / aspect];
   const face = svg("g", { "aria-hidden": true });
@@ -22,7 +25,7 @@ export function dial(result, aspect, onMove) {
   });
   turnGrip.append(svg("circle", { class: "knob", r: BADGE + 9 }));
   const viewBox = `0 0 ${width} ${height}`;
-  const element = svg("svg", { class: "dial", viewBox }, face, centreGrip, turnGrip);
+  const element = svg("svg", { class: "dial", viewBox }, face, onMove && [centreGrip, turnGrip]);
   let pose;
 
   const moveTo = (x, y) => onMove({ centre: [x, y].map((share) => round(clamp(share, 0, 1), 4)) });

@@ -34,7 +34,7 @@ function videoStrip(context, onChange) {
         thumbnail(context, timeS, `The ${stage} keyframe`),
         h("strong", {}, words(stage)),
         hint(timeS === undefined ? "Not found" : [preciseClock(timeS), state && `, ${state}`]),
-        button("Pick…", pick, attributes),
+        context.mayRerun && button("Pick…", pick, attributes),
       );
     }
 
@@ -58,7 +58,7 @@ function stillStrip(context, onChange) {
   const stillAt = (position) => result.stills?.find((one) => one.time_s === position);
   const selects = Array.from({ length: result.input.frames_read }, (_, position) => {
     const chosen = options.stages?.[position] ?? (keyframeAt(position) ?? stillAt(position))?.stage;
-    const disabled = !context.previews.length;
+    const disabled = !context.previews.length || !context.mayRerun;
     return h(
       "select",
       { "aria-label": `The stage of file ${position + 1}`, disabled, onchange: report },

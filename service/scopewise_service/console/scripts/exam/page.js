@@ -1,16 +1,18 @@
 // One exam, from the queue to its review.
 
+import { currentCaller, may } from "../api/caller.js";
 import { getJson } from "../api/http.js";
 import { h, show } from "../lib/dom.js";
-import { moment, shortId, words } from "../lib/format.js";
+import { shortId } from "../lib/format.js";
 import { sleep } from "../lib/numbers.js";
 import { hasEnded } from "../lib/vocabulary.js";
 import { headline } from "../ui/answers.js";
-import { caveats } from "../ui/caveats.js";
-import { hint, panel, row } from "../ui/controls.js";
-import { actions } from "./actions.js";
+import { caveats, pinned } from "../ui/caveats.js";
+import { button, hint, panel, row } from "../ui/controls.js";
 import { colonoscopyView } from "./colonoscopy.js";
 import { colposcopyView } from "./colposcopy.js";
+import { askToEraseDamaged } from "./erasing.js";
+import { examFrame } from "./frame.js";
 import { mammographyView } from "./mammography.js";
 import { reviewPanel } from "./review.js";
 import { surgeryView } from "./surgery.js";
@@ -28,23 +30,48 @@ const VIEWS = {
 const POLL_S = 0.5;
 
 export async function examPage(signal, id) {
-  const exam = await getJson(`/v1/exams/${id}`, signal);
-  if (hasEnded(exam)) return endedExam(exam, signal);
+  const [caller, exam] = await Promise.all([
+    currentCaller(),
+    getJson(`/v1/exams/${id}`, signal).catch(unlessDamaged),
+  ]);
+  if (!exam) return unreadableExam(id, caller);
+  const frame = examFrame(exam, caller, signal);
+  const ended = () => endedExam({ exam, caller, signal }, frame).catch(failure);
+  // The exam's heading stays, so that one which can't be shown can still be erased.
+  const failure = (error) =>
+    framed(frame, h("p", { class: "problem", role: "alert" }, error.message));
+  if (hasEnded(exam)) return ended();
   const [bar, status] = [h("progress", { "aria-label": "Analysis" }), h("p", { role: "status" })];
   // It stands apart from the status, or a screen reader would read out every step.
   const percentage = h("p", {});
   const progress = panel("Analysis", row(status, percentage), bar);
-  const page = h("div", { class: "page" }, heading(exam), progress);
-  untilEnded(exam, { bar, status, percentage }, signal)
-    .then((ended) => endedExam(ended, signal))
-    .then(
-      (content) => show(page, content),
-      (error) => show(page, heading(exam), h("p", { class: "problem" }, error.message)),
-    );
+  const page = h("div", { class: "page" }, framed(frame, progress));
+  untilEnded(exam, frame, { bar, status, percentage }, signal)
+    .then(ended, failure)
+    .then((content) => signal.aborted || show(page, content));
   return page;
 }
 
-async function untilEnded(exam, { bar, status, percentage }, signal) {
+const unlessDamaged = (error) => (error.code === "damaged" ? null : Promise.reject(error));
+
+function unreadableExam(id, caller) {
+  const erase = async () => (await askToEraseDamaged(id)) && (location.hash = "#/exams");
+  return [
+    h("h1", {}, `Exam ${shortId(id)}`),
+    h("p", { class: "problem" }, "This exam is damaged: its stored record can't be read."),
+    may(caller, "admin") && row(button("Erase…", erase)),
+  ];
+}
+
+const framed = (frame, content, band) => [
+  frame.heading(),
+  pinned(frame.banner, band),
+  frame.faults,
+  content,
+  frame.deliveries,
+];
+
+async function untilEnded(exam, frame, { bar, status, percentage }, signal) {
   let trouble = null;
   while (!hasEnded(exam)) {
     const isRunning = exam.status === "running";
@@ -54,18 +81,18 @@ async function untilEnded(exam, { bar, status, percentage }, signal) {
     show(percentage, isRunning && `${Math.floor(100 * exam.progress)}%`);
     await sleep(POLL_S, signal);
     try {
-      [exam, trouble] = [await getJson(`/v1/exams/${exam.id}`, signal), null];
+      frame.update(await getJson(`/v1/exams/${exam.id}`, signal));
+      trouble = null;
     } catch (error) {
       if (!error.isPassing) throw error;
       trouble = `${error.message} Trying again…`;
     }
   }
-  return exam;
 }
 
-async function endedExam(exam, signal) {
+async function endedExam({ exam, caller, signal }, frame) {
   if (!exam.result)
-    return [heading(exam), panel("Analysis", headline("Failed"), h("p", {}, exam.error))];
+    return framed(frame, panel("Analysis", headline("Failed"), h("p", {}, exam.error)));
   const [{ times_s: previews, crops }, summary] = await Promise.all([
     getJson(`/v1/exams/${exam.id}/previews`, signal),
     getJson(`/v1/exams/${exam.id}/summary`, signal),
@@ -73,11 +100,11 @@ async function endedExam(exam, signal) {
   const { not_assessed, withheld, length_s } = summary;
   const result = { ...exam.result, not_assessed, withheld, length_s };
   const makeView = result.assessed ? VIEWS[exam.task] : unassessedView;
-  const view = await makeView({ exam: { ...exam, result }, summary, previews, crops, signal });
+  const context = { exam: { ...exam, result }, summary, previews, crops, signal };
+  const view = await makeView({ ...context, mayRerun: may(caller, "clinician") });
   const standing = h("div", { class: "stack" });
-  return [
-    heading(exam),
-    caveats(result.model, summary.warnings, summary.gaps),
+  const reviewing = { exam, summary, caller, signal, onSaved: frame.refresh };
+  const content = [
     h(
       "div",
       { class: "workspace" },
@@ -87,34 +114,17 @@ async function endedExam(exam, signal) {
         { class: "stack" },
         result.assessed && conclusion(summary, standing),
         view.findings,
-        view.labels && reviewPanel({ exam, summary, signal }, view.labels, standing),
+        view.labels && reviewPanel(reviewing, view.labels, standing),
       ),
     ),
     view.details,
-    modelFacts(result),
   ];
+  const band = caveats(result.model, summary.warnings, summary.gaps);
+  return [framed(frame, content, band), modelFacts(result)];
 }
 
 const conclusion = (summary, standing) =>
   panel("Conclusion", standing, h("p", {}, summary.conclusion));
-
-function heading(exam) {
-  const earlier = exam.rerun_of;
-  return h(
-    "header",
-    { class: "heading" },
-    h(
-      "div",
-      {},
-      h("h1", {}, `${words(exam.task)} ${shortId(exam.id)}`),
-      hint(
-        `${moment(exam.created_at)} · ${exam.model}`,
-        earlier && [" · a rerun of ", h("a", { href: `#/exams/${earlier}` }, shortId(earlier))],
-      ),
-    ),
-    actions(exam),
-  );
-}
 
 const modelFacts = ({ model, seed }) =>
   hint(

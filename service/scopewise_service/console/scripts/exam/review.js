@@ -1,10 +1,11 @@
 // A clinician's verdict. The model's answer stays on the page beside it.
 
+import { may } from "../api/caller.js";
 import { getJson, postJson } from "../api/http.js";
 import { h, show } from "../lib/dom.js";
 import { count } from "../lib/format.js";
 import { protectWork } from "../lib/leaving.js";
-import { verdictBadge } from "../ui/answers.js";
+import { badge, verdictBadge } from "../ui/answers.js";
 import { button, field, hint, panel, problemLine, row } from "../ui/controls.js";
 import { assessmentRecord } from "./assessment.js";
 
@@ -13,12 +14,14 @@ const VERDICTS = "Accept takes the model's findings. Reject keeps the exam out o
 const NO_FINDINGS = "The model has no findings here. Either verdict saves your own assessment.";
 
 /** `standing` gets the latest verdict, to be shown beside the model's conclusion. */
-export function reviewPanel({ exam, summary, signal }, labels, standing) {
+export function reviewPanel({ exam, summary, caller, signal, onSaved }, labels, standing) {
   let [{ reviews }, isCorrected] = [summary, () => false];
   const [problem, { assessment }] = [problemLine(), labels];
   const body = h("div", { class: "stack", tabindex: -1 });
   const text = (value) => h("input", { maxlength: 100, autocomplete: "off", value });
-  const reviewer = text(sessionStorage.getItem(REVIEWER_ITEM));
+  const [mayReview, isSignedIn] = [may(caller, "clinician"), Boolean(caller.subject)];
+  const reviewer = text(isSignedIn ? caller.name : sessionStorage.getItem(REVIEWER_ITEM));
+  reviewer.readOnly = isSignedIn;
   const patient = text(summary.patient);
   const note = h("textarea", { maxlength: 2000, rows: 2 });
   const particulars = h(
@@ -29,6 +32,7 @@ export function reviewPanel({ exam, summary, signal }, labels, standing) {
       "div",
       { class: "stack" },
       field("Reviewer", reviewer),
+      isSignedIn && hint("You are signed in, so the review carries your verified name."),
       field("Patient code", patient),
       hint("Exams with the same code stay on one side of a dataset's split."),
       field("Note", note),
@@ -54,13 +58,14 @@ export function reviewPanel({ exam, summary, signal }, labels, standing) {
       await postJson(`/v1/exams/${exam.id}/reviews`, {
         verdict,
         findings: findings(),
-        reviewer: reviewer.value,
+        reviewer: isSignedIn ? "" : reviewer.value,
         // A code that was left as it was may be out of date, so the server's stays.
         patient: patient.value === patient.defaultValue ? "" : patient.value,
         note: note.value,
         assessment: assessment?.read(),
       });
-      sessionStorage.setItem(REVIEWER_ITEM, reviewer.value);
+      if (!isSignedIn) sessionStorage.setItem(REVIEWER_ITEM, reviewer.value);
+      onSaved();
       [note.value, isCorrected] = ["", () => false];
       const latest = await getJson(`/v1/exams/${exam.id}/summary`, signal);
       reviews = latest.reviews;
@@ -129,7 +134,7 @@ export function reviewPanel({ exam, summary, signal }, labels, standing) {
       body,
       entry(latest),
       earlier.length > 0 && history,
-      row(button("Review again", () => turnTo(deciding))),
+      mayReview && row(button("Review again", () => turnTo(deciding))),
     );
   }
 
@@ -138,14 +143,17 @@ export function reviewPanel({ exam, summary, signal }, labels, standing) {
       "div",
       { class: "review" },
       h("p", {}, h("strong", {}, review.statement)),
+      review.signed_in_as && row(badge("Verified by sign-in", "affirmed")),
       review.description && h("p", {}, review.description),
       assessmentRecord(review),
-      review.patient && hint(`Patient ${review.patient}`),
+      review.patient && hint(`Patient code ${review.patient}`),
       review.note && h("p", { class: "note" }, review.note),
     );
 
   assessment?.reset(null);
   protectWork(() => isCorrected() || note.value !== "" || assessment?.isChanged(), signal);
-  (reviews.length ? reviewed : deciding)();
+  if (reviews.length) reviewed();
+  else if (mayReview) deciding();
+  else show(body, hint("No one has reviewed this exam."));
   return panel("Review", body, problem.element);
 }

@@ -29,7 +29,11 @@ export function filePicker(onChange) {
     },
     input,
     h("strong", {}, "Drop a recording here, or choose one"),
-    h("span", { class: "hint" }, "A video, its parts, or stills. DICOM too. Names are not sent."),
+    h(
+      "span",
+      { class: "hint" },
+      "A video, its parts, or stills. DICOM too. File names are not sent.",
+    ),
   );
 
   function take(chosen) {

@@ -1,6 +1,7 @@
+import { currentCaller, may } from "../api/caller.js";
 import { getJson, getModels } from "../api/http.js";
 import { h } from "../lib/dom.js";
-import { examList } from "./exam-list.js";
+import { worklistPanel } from "../worklist/panel.js";
 import { phantomPanel } from "./phantoms.js";
 import { uploadPanel } from "./upload.js";
 
@@ -8,20 +9,15 @@ import { uploadPanel } from "./upload.js";
 let uploading = null;
 
 export async function homePage(signal) {
-  const [models, limits, list] = await Promise.all([
+  const [caller, models, limits] = await Promise.all([
+    currentCaller(),
     getModels(signal),
     getJson("/v1/limits", signal),
-    examList(signal),
   ]);
+  const [title, worklist] = [h("h1", {}, "Exams"), worklistPanel(caller, limits, signal)];
+  if (!may(caller, "clinician")) return [title, worklist];
   uploading ??= uploadPanel(limits);
   uploading.offer(models);
-  return [
-    h("h1", {}, "Exams"),
-    h(
-      "div",
-      { class: "home" },
-      h("div", { class: "stack" }, uploading.element, phantomPanel(models, signal)),
-      list,
-    ),
-  ];
+  const panels = [uploading.element, worklist, phantomPanel(models, signal)];
+  return [title, h("div", { class: "home" }, panels)];
 }

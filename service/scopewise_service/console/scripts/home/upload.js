@@ -4,15 +4,20 @@ import { upload } from "../api/upload.js";
 import { h, show } from "../lib/dom.js";
 import { bytes, words } from "../lib/format.js";
 import { TASKS } from "../lib/vocabulary.js";
+import { patientFields, patientFieldset } from "../patient/fields.js";
 import { button, choice, field, offerModels, panel, problemLine, row } from "../ui/controls.js";
 import { hindsightOption } from "../ui/hindsight.js";
 import { polypOptions } from "../ui/polyp-options.js";
 import { filePicker } from "./file-picker.js";
 
+const MISMATCH =
+  "Nothing was stored. Check that it is this patient's file. An empty field is read from the file.";
+
 export function uploadPanel(limits) {
   let [models, transfer] = [[], null];
   const problem = problemLine();
   const picker = filePicker(() => show(problem.element));
+  const patient = patientFields();
   const model = h("select", { required: true });
   const tasks = TASKS.map((name) => [name, words(name)]);
   const task = choice("Examination", tasks, TASKS[0], () => offer(models));
@@ -30,6 +35,7 @@ export function uploadPanel(limits) {
     { class: "stack" },
     task,
     picker.element,
+    patientFieldset(patient),
     Object.values(taskOptions).map((own) => own.element),
     h("div", { class: "row bottom" }, field("Model", model), submit),
   );
@@ -60,7 +66,13 @@ export function uploadPanel(limits) {
     const { files, options } = picker.chosen();
     const size = checkedSize(files, limits);
     Object.assign(options, taskOptions[task.value]?.read());
-    const order = { task: task.value, model: model.value, options, files };
+    const order = {
+      task: task.value,
+      model: model.value,
+      options,
+      files,
+      patient: patient.filled(),
+    };
     const onProgress = (share) => {
       bar.value = share;
       show(status, share < 1 ? `Sent ${bytes(share * size)} of ${bytes(size)}` : "Checking…");
@@ -71,11 +83,12 @@ export function uploadPanel(limits) {
     try {
       const exam = await upload(order, { onProgress, signal: transfer.signal });
       picker.clear();
+      patient.clear();
       if (element.isConnected) location.hash = `#/exams/${exam.id}`;
       show(status);
     } catch (error) {
       show(status, error.name === "AbortError" && "The upload was cancelled.");
-      throw error;
+      throw patient.explain(error, MISMATCH);
     } finally {
       setSending(false);
     }

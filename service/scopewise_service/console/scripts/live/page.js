@@ -1,9 +1,12 @@
 // Answers for a camera or a playing file, as it runs.
 
+import { currentCaller, may } from "../api/caller.js";
 import { getModels } from "../api/http.js";
 import { LiveStream } from "../api/stream.js";
 import { h, show } from "../lib/dom.js";
+import { patientBanner } from "../patient/banner.js";
 import { badge } from "../ui/answers.js";
+import { pinned } from "../ui/caveats.js";
 import { button, newId, panel, problemLine, row } from "../ui/controls.js";
 import { liveDisplay } from "./display.js";
 import { sendFrames } from "./sender.js";
@@ -12,7 +15,11 @@ import { liveSetup } from "./setup.js";
 const UNREACHED = "The server is out of reach. The exam is saved as soon as it is back.";
 
 export async function livePage(signal) {
-  const models = await getModels(signal);
+  const [caller, models] = await Promise.all([currentCaller(), getModels(signal)]);
+  if (!may(caller, "clinician")) {
+    return [h("h1", {}, "Live"), h("p", {}, "A viewer can read exams, but can't start one.")];
+  }
+  const banner = h("div", { class: "contents" });
   const problem = problemLine();
   const video = h("video", { playsinline: true, "aria-label": "The live picture" });
   const display = liveDisplay(video, signal);
@@ -25,7 +32,7 @@ export async function livePage(signal) {
   video.muted = true;
 
   async function start() {
-    const query = setup.query();
+    const [query, patient] = [setup.query(), setup.patient.filled()];
     const source = await setup.open(video);
     if (signal.aborted) return source.close();
     display.reset(query.task);
@@ -49,12 +56,19 @@ export async function livePage(signal) {
       onOver(error) {
         letGo();
         setStream(null);
+        show(banner);
+        // A stream that never began is tried again, for the same patient.
+        if (own.id) setup.patient.clear();
         const exam =
           !error && own.id && h("a", { href: `#/exams/${own.id}` }, "Open it as an exam");
         show(status, badge("Ended"), exam);
         if (error) show(problem.element, error);
       },
     });
+    if (Object.keys(patient).length) {
+      own.patient = patient;
+      show(banner, patientBanner(patient));
+    }
     const sender = sendFrames(video, source, own);
 
     function letGo() {
@@ -94,7 +108,7 @@ export async function livePage(signal) {
   return [
     h("header", { class: "heading" }, h("h1", {}, "Live"), row(status, starter, stopper)),
     problem.element,
-    display.band,
+    pinned(banner, display.band),
     h(
       "div",
       { class: "workspace" },

@@ -1,8 +1,9 @@
-// The choice of task, source and model.
+// The choice of task, source, model and patient.
 
 import { h, show } from "../lib/dom.js";
 import { words } from "../lib/format.js";
 import { phantomModel } from "../lib/vocabulary.js";
+import { patientFields, patientFieldset } from "../patient/fields.js";
 import { choice, field, offerModels, option } from "../ui/controls.js";
 import { thresholdField } from "../ui/polyp-options.js";
 import { cameras, openCamera, openFile, openPhantom } from "./sources.js";
@@ -19,6 +20,7 @@ export function liveSetup(models, onTask, signal) {
   const source = choice("Source", named(SOURCES), SOURCES[0], refresh);
   const model = h("select", { required: true });
   const [device, file] = [h("select", {}), h("input", { type: "file" })];
+  const patient = patientFields();
   const threshold = thresholdField();
   const polyps = h("fieldset", {}, threshold.element);
   const fields = {
@@ -66,7 +68,9 @@ export function liveSetup(models, onTask, signal) {
       Object.values(fields),
       field("Model", model),
       polyps,
+      patientFieldset(patient),
     ),
+    patient,
     query,
     open,
   };

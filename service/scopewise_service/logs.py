@@ -2,7 +2,9 @@
 
 import logging
 import socket
+import time
 import traceback
+from collections import defaultdict
 from contextlib import suppress
 from contextvars import ContextVar
 from ipaddress import ip_address
@@ -12,6 +14,7 @@ from typing import Any, Literal
 from pythonjsonlogger.json import JsonFormatter
 from starlette.requests import HTTPConnection
 
+from scopewise_schemas.access import Caller
 from scopewise_schemas.errors import InputError
 from scopewise_service.ids import Ref
 from scopewise_service.settings import Settings
@@ -64,7 +67,7 @@ def log_as_json() -> None:
     logging.raiseExceptions = False
 
 
-_audit_logger = logging.getLogger("scopewise_service.logs")
+_audit_logger = logging.getLogger("scopewise_service.audit")
 
 Action = Literal[
     "create",
@@ -85,7 +88,31 @@ Action = Literal[
     "expire_exam",
     "stream",
     "resume",
+    "sign_in",
+    "sign_out",
+    "refuse",
+    "move",
 ]
+
+REFUSALS_AT_ONCE, _REFUSAL_EVERY_S = 1000, 10
+
+
+class _TokenBucket:
+    """Lets a burst of entries through, and then one now and then. It counts the others."""
+
+    def __init__(self) -> None:
+        self.omitted = 0
+        self._tokens, self._filled_at = float(REFUSALS_AT_ONCE), time.monotonic()
+
+    def take(self) -> bool:
+        now = time.monotonic()
+        earned = (now - self._filled_at) / _REFUSAL_EVERY_S
+        self._tokens, self._filled_at = min(self._tokens + earned, REFUSALS_AT_ONCE), now
+        if self._tokens < 1:
+            self.omitted += 1
+            return False
+        self._tokens -= 1
+        return True
 
 
 class AuditLog:
@@ -98,6 +125,7 @@ class AuditLog:
             path = settings.data_folder / "audit" / f"{socket.gethostname()}.jsonl"
         self._logger = logging.Logger(_audit_logger.name, logging.INFO)
         self._logger.parent = _audit_logger
+        self._refusals: dict[Caller | None, _TokenBucket] = defaultdict(_TokenBucket)
         if path:
             try:
                 path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -109,13 +137,52 @@ class AuditLog:
 
     def record(self, action: Action, caller: HTTPConnection | None, ref: Ref) -> None:
         """Record an action by ids alone. Without a caller, the server acted by itself."""
-        address = None
-        if caller and caller.client:
-            with suppress(ValueError):  # A proxy's header can put any text here.
-                address = str(ip_address(caller.client.host.partition("%")[0]))
-        entry = {"action": action, "owner": ref.owner, "exam": ref.id or None, "address": address}
-        self._logger.info("audit", extra=entry)
+        self._write(action, caller, ref)
+
+    def record_move(self, ref: Ref, target: str) -> None:
+        self._write("move", None, ref, to=target)
+
+    def record_refusal(
+        self, connection: HTTPConnection, status: int, code: str, subject: str | None = None
+    ) -> None:
+        """Record refused access, within a rate that can't fill the disk.
+
+        Each known caller has a rate of their own, so that a stranger's flood can't hide them.
+        `subject` names a person whom the provider knows, but who has no rights here.
+        """
+        caller = _caller_of(connection)
+        bucket = self._refusals[caller]
+        if bucket.take():
+            omitted, bucket.omitted = bucket.omitted, 0
+            route = getattr(connection.scope.get("route"), "name", None)
+            facts = {"status": status, "code": code, "operation": route, "omitted": omitted}
+            facts |= {"subject": subject} if subject else {}
+            self._write("refuse", connection, Ref("", caller.workspace if caller else ""), **facts)
 
     def close(self) -> None:
+        if omitted := sum(bucket.omitted for bucket in self._refusals.values()):
+            self._write("refuse", None, Ref("", ""), omitted=omitted)
         for handler in self._logger.handlers:
             handler.close()
+
+    def _write(
+        self, action: Action, connection: HTTPConnection | None, ref: Ref, **facts: object
+    ) -> None:
+        address, caller = None, None if connection is None else _caller_of(connection)
+        if connection is not None and connection.client:
+            with suppress(ValueError):  # A proxy's header can put any text here.
+                address = str(ip_address(connection.client.host.partition("%")[0]))
+        entry = {
+            "action": action,
+            "owner": ref.owner or None,
+            "exam": ref.id or None,
+            "address": address,
+            "subject": caller and caller.subject,
+            "key_id": caller and caller.key_id,
+            "role": caller and caller.role,
+        }
+        self._logger.info("audit", extra=entry | facts)
+
+
+def _caller_of(connection: HTTPConnection) -> Caller | None:
+    return getattr(connection.state, "caller", None)

@@ -18,6 +18,15 @@ def first(tmp_path_factory):
         yield api
 
 
+def audit_entries(api, answer=None):
+    """List the audit log's entries, or those of one request."""
+    (log,) = (api.data / "audit").iterdir()
+    entries = map(json.loads, log.read_text().splitlines())
+    return [
+        e for e in entries if not answer or e.get("request_id") == answer.headers["x-request-id"]
+    ]
+
+
 def handshake_status(api, **headers):
     with Api(api.url, api.data) as caller:
         caller.credentials = headers
@@ -83,12 +92,11 @@ def test_one_key_sees_nothing_of_another_and_the_audit_log_says_who_did_what(fir
     first.get(picture)
     first.delete(address)
 
-    (log,) = (first.data / "audit").iterdir()
-    entries = [e for e in map(json.loads, log.read_text().splitlines()) if e["exam"] == exam["id"]]
+    entries = [entry for entry in audit_entries(first) if entry["exam"] == exam["id"]]
     assert [entry["action"] for entry in entries] == ["create", "read", "read_image", "erase"]
-    assert {entry["owner"] for entry in entries} == {owner_of("first-key")}
+    assert {e[field] for e in entries for field in ("owner", "key_id")} == {owner_of("first-key")}
     assert all(entry["time"] and entry["request_id"] for entry in entries)
-    assert "-key" not in log.read_text()
+    assert "-key" not in json.dumps(audit_entries(first))
 
 
 @pytest.mark.parametrize(
@@ -127,3 +135,5 @@ def test_listening_beyond_loopback_takes_keys_or_the_flag(host):
         check_exposure(Settings(host=host))
     check_exposure(Settings(host=host, api_keys="key"))
     check_exposure(Settings(host=host, allow_no_keys=True))
+    check_exposure(Settings(host=host, workspace_keys="ward:viewer:key"))
+    check_exposure(Settings(host=host, oidc_issuer="https://login.example", oidc_client_id="a"))

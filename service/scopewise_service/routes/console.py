@@ -26,7 +26,7 @@ _FILES = {
     path.relative_to(_ROOT).as_posix(): path for path in _ROOT.rglob("*") if path.suffix in _TYPES
 }
 # A report that the console opens inherits this, and has its style and pictures inline.
-_POLICY = (
+CONTENT_SECURITY_POLICY = (
     "default-src 'self'; img-src 'self' blob: data:; media-src blob:; "
     "style-src 'self' 'unsafe-inline'; object-src 'none'; base-uri 'none'; form-action 'none'; "
     "frame-ancestors 'none'"
@@ -35,7 +35,8 @@ _POLICY = (
 
 @router.get("/", include_in_schema=False)
 async def read_console() -> FileResponse:
-    return FileResponse(_ROOT / "index.html", headers={"Content-Security-Policy": _POLICY})
+    headers = {"Content-Security-Policy": CONTENT_SECURITY_POLICY}
+    return FileResponse(_ROOT / "index.html", headers=headers)
 
 
 @router.get("/console/{name:path}", include_in_schema=False)

@@ -1,12 +1,13 @@
 // Shows the page that the address names.
 
-import { forgetKey, hasKey, keyEvents } from "./api/key.js";
+import { showAccount } from "./account.js";
+import { restorePage } from "./api/sign-in.js";
 import { endLeftStreams } from "./api/stream.js";
 import { datasetsPage } from "./datasets/page.js";
 import { examPage } from "./exam/page.js";
 import { homePage } from "./home/page.js";
 import { h, show } from "./lib/dom.js";
-import { discardWork, mayLeave } from "./lib/leaving.js";
+import { mayLeave } from "./lib/leaving.js";
 import { livePage } from "./live/page.js";
 
 // A page resolves to its content, and lets go of all that it holds when its signal aborts.
@@ -14,7 +15,7 @@ const PAGES = [
   [/^#\/exams\/([0-9a-f]+)$/, examPage],
   [/^#\/live$/, livePage],
   [/^#\/datasets$/, datasetsPage],
-  [/^/, homePage],
+  [/^(?:#\/(?:exams)?\?(.*))?/, homePage],
 ];
 
 const main = document.querySelector("main");
@@ -48,20 +49,12 @@ function markSection(hash) {
   }
 }
 
-const forget = document.querySelector("#forget-key");
-forget.hidden = !hasKey();
-keyEvents.addEventListener("change", () => (forget.hidden = !hasKey()));
-forget.addEventListener("click", () => {
-  if (!mayLeave()) return;
-  discardWork();
-  forgetKey();
-  location.reload();
-});
-
 // A file that misses the drop zone would otherwise take the console's place.
 for (const type of ["dragover", "drop"]) addEventListener(type, (event) => event.preventDefault());
 addEventListener("hashchange", ({ oldURL }) =>
   mayLeave() ? navigate() : history.pushState(null, "", oldURL),
 );
+restorePage();
+showAccount();
 navigate();
 endLeftStreams();

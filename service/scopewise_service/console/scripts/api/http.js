@@ -7,6 +7,11 @@ export class ApiError extends Error {
   constructor(status, body = "") {
     super(status ? detailOf(status, body) : "The server can't be reached.");
     this.status = status;
+    try {
+      ({ code: this.code, detail: this.detail } = JSON.parse(body));
+    } catch {
+      // A proxy's answer is no problem document.
+    }
   }
 
   get isPassing() {
@@ -48,9 +53,9 @@ function detailOf(status, body) {
       ? "A proxy in front of the server limits the upload's size. Ask for its limit to be lifted."
       : `The server answered with HTTP ${status}.`;
   try {
-    const { message, detail } = JSON.parse(body);
-    // Only whoever runs the server or its proxy can mend a 403, and needs the detail to do so.
-    if (status === 403 && message && message !== detail) return `${message} ${detail}`;
+    const { code, message, detail } = JSON.parse(body);
+    // Only whoever runs the server or its proxy can mend this, and needs the detail to do so.
+    if (code === "forbidden" && message && message !== detail) return `${message} ${detail}`;
     return message || detail || otherwise;
   } catch {
     return otherwise;

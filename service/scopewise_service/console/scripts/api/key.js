@@ -1,8 +1,9 @@
-// The API key. It lasts as long as the tab, and is asked for when the server wants one.
+// The API key. It lasts as long as the tab. It, or a sign-in, is asked for when the server wants one.
 
 import { h } from "../lib/dom.js";
 import { field } from "../ui/controls.js";
 import { ask } from "../ui/dialog.js";
+import { accessMethods, askToSignIn } from "./sign-in.js";
 
 const ITEM = "scopewise-key";
 let question = null;
@@ -21,11 +22,23 @@ export function keyProtocols() {
   return ["scopewise", `scopewise.key.${encoded}`];
 }
 
-/** Resolves once there is another key than `refused`. Requests that fail together ask once. */
+/** Resolves once there is a sign-in, or another key. Requests that fail together ask once. */
 export async function replaceKey(refused) {
-  if (currentKey() !== refused) return;
-  question ??= askForKey(refused !== null).finally(() => (question = null));
+  if (!question && currentKey() !== refused) return;
+  question ??= askForAccess(refused !== null).finally(() => (question = null));
   await question;
+}
+
+async function askForAccess(wasWrong) {
+  const methods = await accessMethods();
+  const offersSignIn = methods.sign_in && !(wasWrong && methods.keys);
+  // A key would be sent in place of the session's cookie.
+  if (methods.sign_in) sessionStorage.removeItem(ITEM);
+  if (!(offersSignIn && (await askToSignIn(methods.keys ? "Use a key" : "Cancel")))) {
+    if (methods.sign_in && !methods.keys) throw new Error("You are not signed in.");
+    await askForKey(wasWrong);
+  }
+  keyEvents.dispatchEvent(new Event("change"));
 }
 
 async function askForKey(wasWrong) {
@@ -46,5 +59,4 @@ async function askForKey(wasWrong) {
   }
   forgetKey();
   sessionStorage.setItem(ITEM, input.value.trim());
-  keyEvents.dispatchEvent(new Event("change"));
 }

@@ -2,6 +2,7 @@
 // frames never queue up and each answer is about the newest picture. A server that answers at video
 // rate may have a few, so that the time on the wire doesn't hold the rate down.
 
+import { may } from "./caller.js";
 import { addressOf, getJson } from "./http.js";
 import { keyProtocols } from "./key.js";
 
@@ -14,6 +15,7 @@ const MOST_FAILED_HANDSHAKES = 3;
 const NO_HANDSHAKE =
   "The server answers, but a live connection can't be opened. " +
   "A proxy in front of it may not pass WebSockets on. Ask whoever runs it.";
+const NO_ROLE = "Your role doesn't allow live exams. Ask whoever runs the server.";
 const BRISK_MS = 40;
 const MOST_UNDER_WAY = 3;
 /** A stream that has been told to end is noted until it has, so that it outlasts a reload. */
@@ -48,6 +50,8 @@ export class LiveStream {
   #room = 0;
   id = null;
   model = null;
+  /** These fields are sent after each `ready`, since a lost connection may have lost them. */
+  patient = null;
 
   /**
    * The listeners are `onReady(ready)`, `onReply(reply, takenAt)`, `onGap(gap)`, `onLost(cause)`
@@ -115,6 +119,7 @@ export class LiveStream {
     this.model = message.model;
     this.#failures = 0;
     this.#isReady = true;
+    if (this.patient) this.#socket.send(JSON.stringify({ type: "patient", ...this.patient }));
     if (this.#isEnding) this.#say({ type: "end", time_s: this.#endS });
     else this.#listeners.onReady(message);
   }
@@ -168,8 +173,8 @@ export class LiveStream {
 /** A browser can't see why a handshake failed. A plain request can, and asks for another key. */
 async function askServer() {
   try {
-    await getJson("/v1/limits", AbortSignal.timeout(SILENCE_MS));
-    return { isUp: true };
+    const caller = await getJson("/v1/me", AbortSignal.timeout(SILENCE_MS));
+    return may(caller, "clinician") ? { isUp: true } : { denial: NO_ROLE };
   } catch (error) {
     const isDenied = error.status === 403 || !("status" in error || error.name === "AbortError");
     return { denial: isDenied && error.message };

@@ -1,71 +1,66 @@
-"""Decides who may talk to the server, from the headers alone and before any body is read."""
+"""Finds out who is calling, from the headers alone and before any body is read."""
 
 import base64
-import hashlib
-import hmac
 import ipaddress
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Annotated
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-from fastapi import Depends, HTTPException
-from fastapi.security import HTTPBearer
+from fastapi.concurrency import run_in_threadpool
 from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from scopewise_schemas.access import Caller, Role
-from scopewise_schemas.errors import InputError
-from scopewise_service.errors import problem_response
+from scopewise_schemas.access import LOCAL_OWNER, Caller, Role
+from scopewise_service.auth.claims import NoRightsError
+from scopewise_service.auth.keys import ApiKeys
+from scopewise_service.auth.roles import requirements_of
+from scopewise_service.auth.sessions import SESSION_COOKIE, Sessions
+from scopewise_service.errors import AccessError, BusyError, problem_response
 from scopewise_service.proxy import route_path
 from scopewise_service.settings import Settings
 
-LOCAL_OWNER = "local"
-"""This owner has everything on a server without keys."""
+if TYPE_CHECKING:
+    from scopewise_service.auth.oidc import Provider
 
 _PROBES = ("/healthz", "/readyz")
 _SUBPROTOCOL, _KEY_SUBPROTOCOL = "scopewise", "scopewise.key."
 """A browser can set no other header of a handshake, and a key in the query would reach logs."""
-
-
-def owner_of(key: str) -> str:
-    """Return a key's name in storage and logs, by a hash too slow to give the key away."""
-    return hashlib.scrypt(key.encode(), salt=b"scopewise", n=2**14, r=8, p=1, dklen=8).hex()
-
-
-def check_exposure(settings: Settings) -> None:
-    address = _ip_address(settings.host)
-    loopback = address.is_loopback if address else settings.host == "localhost"
-    if not (loopback or settings.api_keys or settings.allow_no_keys):
-        raise InputError(
-            f"On {settings.host}, anyone on the network could read and erase exams. "
-            "Set SCOPEWISE_API_KEYS, or pass --allow-no-keys if a proxy checks who calls."
-        )
+_TAKES_BASIC = "/v1/dicomweb/"
+"""A PACS may know only Basic. No answer asks for it, so no browser will send it by itself."""
+_ANYONE = Caller(workspace=LOCAL_OWNER, role=Role.ADMIN)
 
 
 class AuthMiddleware:
+    """Sets a request's `state.caller` under /v1, and `state.provider` for the sign-in routes."""
+
     def __init__(self, app: ASGIApp, settings: Settings) -> None:
-        self._app = app
-        keys = [key.get_secret_value() for key in settings.api_keys]
-        self._owners = {key.encode(): owner_of(key) for key in keys}
+        self._app, self._settings, self._keys = app, settings, ApiKeys(settings)
+        self._provider: Provider | None = None
+        if settings.oidc_issuer:
+            from scopewise_service.auth import oidc
+
+            self._provider = oidc.Provider(settings)
         self._origins = settings.allowed_origins
         self._hosts = {_hostname(host) for host in settings.allowed_hosts}
-        self._any_host = bool(keys) and not self._hosts
+        self._any_host = settings.checks_callers and not self._hosts
         self._hosts |= {"localhost", settings.host.lower()}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "lifespan" and (path := route_path(scope)) not in _PROBES:
             connection = HTTPConnection(scope)
+            connection.state.provider = self._provider
             try:
                 self._check_host(connection)
                 # The console must load in order to show a refusal, and its files are public.
                 if not path.startswith("/console/"):
                     self._check_origin(connection)
                 if path.startswith("/v1"):
-                    workspace = self._identify(connection)
-                    connection.state.caller = Caller(workspace=workspace, role=Role.ADMIN)
-            except HTTPException as refusal:
-                await problem_response(connection, refusal)(scope, receive, send)
+                    connection.state.caller = await self._identify(connection)
+                    receive = _checking_role(receive, connection)
+            except (AccessError, BusyError, OSError) as error:
+                if isinstance(error, AccessError):
+                    audit_refusal(connection, error)
+                await problem_response(connection, error)(scope, receive, send)
                 return
         if _SUBPROTOCOL in _subprotocols(scope):
             send = _choosing_subprotocol(send)
@@ -75,7 +70,9 @@ class AuthMiddleware:
         """Refuse unknown names: a web page can point its own name here, but not an IP address."""
         name = _hostname(connection.headers.get("host", ""))
         if not (self._any_host or name in self._hosts or _ip_address(name)):
-            raise HTTPException(403, "The Host is unknown. List it in SCOPEWISE_ALLOWED_HOSTS.")
+            raise AccessError(
+                403, "forbidden", "The Host is unknown. List it in SCOPEWISE_ALLOWED_HOSTS."
+            )
 
     def _check_origin(self, connection: HTTPConnection) -> None:
         if (origin := connection.headers.get("origin")) is None:
@@ -91,20 +88,49 @@ class AuthMiddleware:
                 " Or have the proxy in front of the server pass on the Host with its port, "
                 "which in nginx is $http_host."
             )
-        raise HTTPException(403, detail)
+        raise AccessError(403, "forbidden", detail)
 
-    def _identify(self, connection: HTTPConnection) -> str:
-        if not self._owners:
-            return LOCAL_OWNER
-        given = _given_key(connection)
-        for key, owner in self._owners.items():
-            if hmac.compare_digest(given, key):
-                return owner
-        raise HTTPException(
-            401,
-            "The API key is missing or wrong. Send it as `Authorization: Bearer KEY`.",
-            {"WWW-Authenticate": "Bearer"},
-        )
+    async def _identify(self, connection: HTTPConnection) -> Caller:
+        if not self._settings.checks_callers:
+            return _ANYONE
+        if given := _given_key(connection):
+            caller = self._keys.caller_with(given)
+            if self._provider and not caller:
+                caller = await self._provider.caller_with(given)
+        elif self._provider:
+            cookie = connection.cookies.get(SESSION_COOKIE)
+            sessions = Sessions(self._settings, connection.app.state.service.files)
+            caller = await run_in_threadpool(sessions.caller_with, cookie) if cookie else None
+        else:
+            caller = None
+        if caller:
+            return caller
+        if self._provider:
+            detail = "Sign in, or send a valid key or JWT as `Authorization: Bearer KEY`."
+            raise AccessError(401, "sign_in_needed", detail)
+        detail = "The API key is missing or wrong. Send it as `Authorization: Bearer KEY`."
+        raise AccessError(401, "unauthorized", detail)
+
+
+def audit_refusal(connection: HTTPConnection, refusal: AccessError) -> None:
+    subject = refusal.subject if isinstance(refusal, NoRightsError) else None
+    audit = connection.app.state.service.audit
+    audit.record_refusal(connection, refusal.status_code, refusal.code, subject)
+
+
+def _checking_role(receive: Receive, connection: HTTPConnection) -> Receive:
+    """Check the route's role at the first read, as FastAPI parses a body before dependencies."""
+    is_checked = False
+
+    async def checking() -> Message:
+        nonlocal is_checked
+        if not is_checked:
+            is_checked = True
+            for requires in requirements_of(connection.scope.get("route")):
+                await requires(connection)
+        return await receive()
+
+    return checking if connection.scope["type"] == "http" else receive
 
 
 def _given_key(connection: HTTPConnection) -> bytes:
@@ -113,6 +139,9 @@ def _given_key(connection: HTTPConnection) -> bytes:
             with suppress(ValueError):
                 return base64.urlsafe_b64decode(offered.removeprefix(_KEY_SUBPROTOCOL) + "==")
     scheme, _, given = connection.headers.get("authorization", "").partition(" ")
+    if scheme.lower() == "basic" and route_path(connection.scope).startswith(_TAKES_BASIC):
+        with suppress(ValueError):
+            return base64.b64decode(given).partition(b":")[2]
     return given.strip().encode("latin-1") if scheme.lower() == "bearer" else b""
 
 
@@ -143,31 +172,3 @@ def _ip_address(name: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | No
         return ipaddress.ip_address(name)
     except ValueError:
         return None
-
-
-async def _caller(connection: HTTPConnection) -> Caller:
-    caller: Caller = connection.state.caller
-    return caller
-
-
-CurrentCaller = Annotated[Caller, Depends(_caller)]
-
-
-@dataclass(frozen=True)
-class Requires:
-    """States a route's least role, and gives the route its caller's workspace."""
-
-    role: Role
-
-    async def __call__(self, caller: CurrentCaller) -> str:
-        if not caller.role.includes(self.role):
-            raise HTTPException(403, f"This needs the role {self.role}.")
-        return caller.workspace
-
-
-VIEWER, CLINICIAN, ADMIN = (Depends(Requires(role)) for role in Role)
-Viewer = Annotated[str, VIEWER]
-Clinician = Annotated[str, CLINICIAN]
-Admin = Annotated[str, ADMIN]
-DOCUMENTED_KEY = Depends(HTTPBearer(auto_error=False, description="If the server has keys."))
-"""This only tells OpenAPI of the key, which `AuthMiddleware` has checked by then."""

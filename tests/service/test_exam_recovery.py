@@ -9,6 +9,7 @@ import pytest
 from benchmarks.drill import fuzz, kills, privacy
 from scopewise_schemas.errors import InputError
 from tests.service.harness import BRISK, ENDLESS, Api, eventually, frame, serving
+from tests.service.test_scheduling import black_still
 
 
 def started(process):
@@ -20,13 +21,13 @@ def test_an_exam_that_keeps_killing_its_server_lets_others_pass_and_then_fails(c
     server = cluster.server().ready()
     with Api(server.url, cluster.data) as api:
         killer = api.upload("surgery", videos["surgery"], options=ENDLESS).json()
-        innocent = api.upload("surgery", frame(0)).json()
+        innocent = api.upload("surgery", black_still(), options=ENDLESS).json()
         eventually(lambda: started(server) == 1)
         server.restart().ready()
         eventually(lambda: started(server) == 2)
         server.restart().ready()
 
-        assert api.reaches(innocent["id"], "done")["result"]["steps"]
+        assert api.reaches(innocent["id"], "done")
         eventually(lambda: started(server) == 4)
         server.restart().ready()
         assert "broke off 3 times" in api.reaches(killer["id"], "failed")["error"]

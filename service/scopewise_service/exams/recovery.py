@@ -12,16 +12,19 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from scopewise_service.errors import NotFoundError
+from scopewise_service.errors import NotFoundError, is_disk_full
 from scopewise_service.exams.records import Attempt
 from scopewise_service.exams.store import ExamStore
 from scopewise_service.ids import Ref
 from scopewise_service.settings import Settings
+from scopewise_service.shortage import is_out_of_memory, is_shortage
 
 _HEARTBEAT_S = 0.5
 _SUSPECT_AFTER = 2
 """An exam that broke off this often goes to the back. At the front it would hold up all others, or,
 if it is not the cause, use up its tries on every worker that is in trouble."""
+_MEMORY_RETURNS_WITHIN_S = 300
+"""An exam that keeps running out of memory for longer than this is taken to be the cause."""
 
 
 class Lease:
@@ -29,17 +32,20 @@ class Lease:
 
     def __init__(self, store: ExamStore, ref: Ref, number: int) -> None:
         self.progress = 0.0
+        self.frames = 0
         self.erased = False
         self._store, self._ref, self._number = store, ref, number
 
     def report(self, progress: float) -> None:
+        """Note the progress, which an analyser reports for each frame that it reads."""
         self.progress = min(progress, 1.0)
+        self.frames += 1
 
     @contextmanager
     def renewed(self) -> Iterator[None]:
         def beat() -> None:
             while not over.wait(_HEARTBEAT_S) and not self.erased:
-                with suppress(OSError):
+                with suppress(OSError, MemoryError):
                     self._renew()
 
         self._renew()
@@ -68,10 +74,13 @@ class RetryPolicy:
         self._store, self._max_attempts = store, settings.max_attempts
         # A process that is alone knows that whoever had an exam before it is dead.
         self._lease_s = settings.lease_s if settings.redis_url else 0
+        self._suspect_running = threading.Lock()
+        self._short_of_memory_since: dict[Ref, float] = {}
 
     def is_leased(self, last: Attempt) -> bool:
         """Tell whether a living worker has the exam."""
-        return last.running and time.time() - last.alive_at < self._lease_s
+        # A heartbeat from the future is damaged, and would never run out.
+        return last.running and abs(time.time() - last.alive_at) < self._lease_s
 
     def why_give_up(self, last: Attempt) -> str | None:
         if last.number < self._max_attempts:
@@ -81,9 +90,36 @@ class RetryPolicy:
             "crash the worker or exhaust its memory. See the worker's log."
         )
 
-    def defers(self, ref: Ref, last: Attempt) -> bool:
+    def costs_a_try(self, ref: Ref, error: Exception) -> bool:
+        """Tell whether an attempt that this error broke off may be the exam's fault."""
+        if is_out_of_memory(error):
+            since = self._short_of_memory_since.setdefault(ref, time.monotonic())
+            return time.monotonic() - since > _MEMORY_RETURNS_WITHIN_S
+        return not (is_shortage(error) or (isinstance(error, OSError) and is_disk_full(error)))
+
+    def forget(self, ref: Ref) -> None:
+        self._short_of_memory_since.pop(ref, None)
+
+    @contextmanager
+    def turn(self, ref: Ref, last: Attempt) -> Iterator[bool]:
+        """Tell whether an exam may run now.
+
+        A process runs one suspect at a time, or those that died beside the cause would go on
+        dying with it.
+        """
+        if last.number < _SUSPECT_AFTER:
+            yield True
+        elif self._defers(ref, last) or not self._suspect_running.acquire(blocking=False):
+            yield False
+        else:
+            try:
+                yield True
+            finally:
+                self._suspect_running.release()
+
+    def _defers(self, ref: Ref, last: Attempt) -> bool:
         """Send an exam that keeps breaking off behind those that wait, and tell whether it was."""
-        if last.number < _SUSPECT_AFTER or not self._others_waited_since(last.alive_at):
+        if not self._others_waited_since(last.alive_at):
             return False
         if last.running:
             self._store.save_attempt(ref, Attempt(number=last.number, alive_at=last.alive_at))

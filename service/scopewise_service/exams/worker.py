@@ -1,8 +1,11 @@
 """Analyses exams, and stores their results and previews."""
 
 import logging
+import math
 import threading
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from scopewise_inference.analyser import Analysis
@@ -10,7 +13,9 @@ from scopewise_inference.runtime.profiling import Profile, step
 from scopewise_media.recording import open_recording
 from scopewise_media.withholding import is_withheld_in
 from scopewise_schemas.errors import InputError
-from scopewise_service.errors import NotFoundError, explain_storage_error, is_disk_full
+from scopewise_schemas.manifest import Manifest
+from scopewise_schemas.options import Options
+from scopewise_service.errors import NotFoundError, explain_storage_error
 from scopewise_service.exams.previews import PreviewWriter
 from scopewise_service.exams.records import Attempt, ExamRecord
 from scopewise_service.exams.recovery import Lease, RetryPolicy
@@ -20,13 +25,21 @@ from scopewise_service.metrics import Metrics
 from scopewise_service.model_manager import ModelManager
 from scopewise_service.priority import LivePriority
 from scopewise_service.settings import Settings
+from scopewise_service.shortage import is_shortage
 from scopewise_service.storage.scratch import Scratch
 
 logger = logging.getLogger(__name__)
 
+_PAUSE_S = 1
+"""A thread rests this long after the machine has failed it, since the next exam would fail too."""
+
 
 class _AbandonedError(Exception):
     """The exam was erased, or the process is stopping."""
+
+
+class OverrunError(_AbandonedError):
+    """The exam is more work than it was allowed. It stays pending."""
 
 
 class ExamWorker:
@@ -47,55 +60,104 @@ class ExamWorker:
         self.give_up = threading.Event()
         """Setting this puts running exams back in the queue."""
 
-    def run(self, ref: Ref) -> None:
-        """Make one blocking attempt. An exam that it doesn't end stays pending, to be retried."""
+    def expected_work(self, record: ExamRecord) -> float:
+        """Estimate an exam's work, in frames at its model's defaults. Unknown work is endless."""
+        if not record.facts or not (length := record.facts.length) or not length > 0:
+            return math.inf
         try:
-            with suppress(NotFoundError):
-                record = self._store.record(ref)
-                if not self._store.outcome(ref, record):
-                    self._take(ref, record)
-            self._store.settle(ref)
-        except OSError as error:
-            self._metrics.storage_errors.inc()
-            logger.exception(explain_storage_error(error), extra={"exam": ref.id})
+            manifest = self._models.analyser(record.task, record.model).manifest
+        except InputError:
+            return math.inf
+        rate = 1 if record.facts.is_stills else record.options.fps or manifest.fps
+        return length * rate * _work_per_frame(manifest, record.options)
 
-    def _take(self, ref: Ref, record: ExamRecord) -> None:
+    def run(self, ref: Ref, max_work: float = math.inf) -> None:
+        """Make one blocking attempt. An exam that it doesn't end stays pending, to be retried."""
+        with self._outlasting_trouble(ref):
+            try:
+                with suppress(NotFoundError):
+                    record = self._store.record(ref)
+                    if not self._store.outcome(ref, record):
+                        self._take(ref, record, max_work)
+            finally:
+                # An exam that was erased meanwhile may have no marker left to bring anyone back.
+                self._despite_shortage(partial(self._store.settle, ref))
+
+    @contextmanager
+    def _outlasting_trouble(self, ref: Ref) -> Iterator[None]:
+        try:
+            yield
+        except OverrunError:
+            raise
+        except Exception as error:
+            if is_shortage(error):
+                message = "The machine is short of descriptors, memory or threads. An exam waits."
+                logger.warning(message, extra={"exam": ref.id})
+            elif isinstance(error, OSError):
+                self._metrics.storage_errors.inc()
+                logger.exception(explain_storage_error(error), extra={"exam": ref.id})
+            else:
+                logger.exception("An exam could not be taken or settled", extra={"exam": ref.id})
+            self.give_up.wait(_PAUSE_S)
+
+    def _despite_shortage(self, write: Callable[[], None]) -> None:
+        while True:
+            try:
+                return write()
+            except Exception as error:
+                if not is_shortage(error) or self.give_up.wait(_PAUSE_S):
+                    raise
+
+    def _take(self, ref: Ref, record: ExamRecord, max_work: float) -> None:
         last = self._store.attempt(ref)
         if self.give_up.is_set() or self._retries.is_leased(last):
             return
         if reason := self._retries.why_give_up(last):
             self._fail(ref, record, reason)
             return
-        if self._retries.defers(ref, last):
-            return
-        if last.number:
+        with self._retries.turn(ref, last) as has_turn:
+            if has_turn:
+                self._attempt(ref, record, last.number, max_work)
+
+    def _attempt(self, ref: Ref, record: ExamRecord, tries: int, max_work: float) -> None:
+        def put_back(tries: int) -> None:
+            self._despite_shortage(partial(self._store.save_attempt, ref, Attempt(number=tries)))
+
+        if tries:
             self._metrics.exam_retries.inc()
         else:
             self._metrics.exam_seconds.labels(record.task, "queue").observe(ref.age_s)
-        lease = Lease(self._store, ref, last.number + 1)
+        lease = Lease(self._store, ref, tries + 1)
         try:
             with lease.renewed(), self._scratch.folder() as previews:
-                analysis = self._analyse(ref, record, lease, previews)
+                analysis = self._analyse(ref, record, lease, previews, max_work)
                 first = self._store.finish(ref, analysis.result, analysis.pictures, previews)
-        except _AbandonedError:
-            self._store.save_attempt(ref, Attempt(number=last.number))
-        except OSError as error:
-            # A full disk is not the exam's fault, so it costs no try.
-            self._store.save_attempt(ref, Attempt(number=last.number + (not is_disk_full(error))))
-            raise
-        except InputError as error:
-            self._fail(ref, record, str(error))
-        except Exception:
-            logger.exception("An exam failed unexpectedly", extra={"exam": ref.id})
-            self._fail(ref, record, "The analysis failed unexpectedly. The log has the cause.")
+        except _AbandonedError as error:
+            put_back(tries)
+            if isinstance(error, OverrunError):
+                raise
+        except Exception as error:
+            if isinstance(error, OSError) or is_shortage(error):
+                put_back(tries + self._retries.costs_a_try(ref, error))
+                if self._store.exists(ref):
+                    raise
+            elif isinstance(error, InputError):
+                self._fail(ref, record, str(error))
+            else:
+                logger.exception("An exam failed unexpectedly", extra={"exam": ref.id})
+                self._fail(ref, record, "The analysis failed unexpectedly. The log has the cause.")
         else:
             if first:
                 self._ended(ref, record, "done")
 
-    def _analyse(self, ref: Ref, record: ExamRecord, lease: Lease, previews: Path) -> Analysis:
+    def _analyse(
+        self, ref: Ref, record: ExamRecord, lease: Lease, previews: Path, max_work: float
+    ) -> Analysis:
         def before_each_step() -> None:
             if self.give_up.is_set() or lease.erased:
                 raise _AbandonedError
+            if lease.frames * _work_per_frame(analyser.manifest, record.options) > max_work:
+                raise OverrunError
             self._priority.yield_to_streams()
 
         logger.info("An exam has started", extra={"exam": ref.id})
@@ -111,9 +173,18 @@ class ExamWorker:
         return analysis
 
     def _fail(self, ref: Ref, record: ExamRecord, reason: str) -> None:
-        if self._store.fail(ref, reason):
+        # Nobody must hear of the end of an exam that failed because it was erased.
+        if self._store.exists(ref) and self._store.fail(ref, reason):
             self._ended(ref, record, "failed")
 
     def _ended(self, ref: Ref, record: ExamRecord, status: str) -> None:
+        self._retries.forget(ref)
         self._metrics.exams.labels(record.task, status).inc()
         logger.info("An exam has ended", extra={"exam": ref.id, "status": status})
+
+
+def _work_per_frame(manifest: Manifest, options: Options) -> float:
+    """Compare a frame's work with that at the defaults, of which sampling is half at the most."""
+    usual = manifest.schedule
+    sampling = (options.steps or usual.steps) * (options.samples or usual.samples)
+    return (1 + sampling / (usual.steps * usual.samples)) / 2

@@ -8,10 +8,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from redis import Redis, RedisError
-from redis.backoff import NoBackoff
-from redis.retry import Retry
 
 from scopewise_service.ids import Ref
+from scopewise_service.redis_client import connect_redis as connect_redis
 from scopewise_service.storage.files import Files
 
 logger = logging.getLogger(__name__)
@@ -23,7 +22,7 @@ redis.call('HSET', KEYS[1], 'claim', claim, 'chapter', ARGV[3])
 redis.call('EXPIRE', KEYS[1], ARGV[4])
 return 1
 """
-_TIMEOUT_S = 0.5
+"""It uses one key, so it runs on a cluster too."""
 _LEAVE_ALONE_S = 2
 """Redis is left alone this long after a failure, so that not every frame waits for a timeout."""
 
@@ -81,7 +80,6 @@ class RedisCheckpointCache(CheckpointCache):
 
     def __init__(self, redis: Redis, keep_s: float) -> None:
         self._redis, self._keep_s = redis, math.ceil(keep_s)
-        self._save = redis.register_script(_SAVE)
         self._failed_at = -math.inf
 
     def holder(self, ref: Ref) -> int | None:
@@ -93,7 +91,9 @@ class RedisCheckpointCache(CheckpointCache):
 
     def save(self, ref: Ref, token: int, segment: bytes, *, take: bool = False) -> bool:
         with suppress(RedisError), self._if_up():
-            return bool(self._save([_key(ref)], [token, int(take), segment, self._keep_s]))
+            return bool(
+                self._redis.eval(_SAVE, 1, _key(ref), token, int(take), segment, self._keep_s)
+            )
         return False
 
     def forget(self, ref: Ref) -> bool:
@@ -118,16 +118,6 @@ class RedisCheckpointCache(CheckpointCache):
             self._failed_at = time.monotonic()
             logger.warning("Redis is unavailable. Streams are saved only at their snapshots.")
             raise
-
-
-def connect_redis(url: str) -> Redis:
-    # The one retry replaces a connection that a restart of Redis has left stale.
-    return Redis.from_url(
-        url,
-        socket_timeout=_TIMEOUT_S,
-        socket_connect_timeout=_TIMEOUT_S,
-        retry=Retry(NoBackoff(), 1),
-    )
 
 
 def _key(ref: Ref) -> str:

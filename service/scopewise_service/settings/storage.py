@@ -12,8 +12,8 @@ from pydantic import (
     SecretStr,
     field_validator,
 )
-from redis.connection import parse_url
 
+from scopewise_service.redis_client import connect_redis
 from scopewise_service.settings.base import SettingsGroup
 
 
@@ -38,9 +38,12 @@ class StorageSettings(SettingsGroup):
     def _names_redis(cls, url: SecretStr | None) -> SecretStr | None:
         try:
             if url:
-                parse_url(url.get_secret_value())  # type: ignore[no-untyped-call]
+                connect_redis(url.get_secret_value()).close()
         except ValueError:
-            raise ValueError("give a URL such as redis://:PASSWORD@HOST:6379/0") from None
+            raise ValueError(
+                "give a URL such as redis://:PASSWORD@HOST:6379/0, "
+                "redis+sentinel://HOST:26379,HOST:26379/MASTER or redis+cluster://HOST:6379"
+            ) from None
         return url
 
     @property

@@ -3,33 +3,30 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import cache, cached_property, partial
-from pathlib import Path
+from functools import cached_property
 from pkgutil import resolve_name
-from typing import Any, TypeVar
 from uuid import UUID, uuid5
 
-import cv2
-from anyio import CapacityLimiter, Lock, to_process, to_thread
-
-from scopewise_schemas.exams import ExamSummary
 from scopewise_schemas.reports import ReportFormat
 from scopewise_schemas.results import Result
 from scopewise_schemas.reviews import Review, ReviewSummary, Verdict
-from scopewise_service.exams.records import RESULT, Study
-from scopewise_service.priority import lower_priority
-from scopewise_service.reports.video import write_video_report
+from scopewise_service.exams.patients import stated_in
+from scopewise_service.exams.records import PatientRecord, Study
 from scopewise_service.tasks import assessment_entries, summarise, summarise_review
 from scopewise_service.tasks.base import LOCAL_SCHEME, CodedEntry, ResultSummary
 
 _RESEARCH = "It comes from research software, which is no medical device."
 DISCLAIMER = f"Preliminary and machine-made. No clinician has verified this report. {_RESEARCH}"
-_REVIEWED_DISCLAIMER = (
-    "The model's answer is machine-made, and no review has changed it. "
-    f"A reviewer's name is no signature. {_RESEARCH}"
-)
-_LONGEST_SUMMED_UP_HERE = 2**18
-"""A result of this many bytes is parsed in less time than a live frame takes."""
+_UNCHANGED = "The model's answer is machine-made, and no review has changed it."
+_TYPED_NAME = "A reviewer's name is no signature."
+_VERIFIED_NAME = "Signing in has verified the reviewer's name, but the report bears no signature."
+_PATIENT_LABELS = {
+    "patient_name": "Patient",
+    "patient_id": "Patient ID",
+    "birth_date": "Born",
+    "accession": "Accession",
+    "operator": "Operator",
+}
 _WRITERS = {
     ReportFormat.HTML: "documents:render_html",
     ReportFormat.CSV: "documents:render_csv",
@@ -37,7 +34,6 @@ _WRITERS = {
     ReportFormat.DICOM: "dicom:render_dicom",
     ReportFormat.PDF: "pdf:render_pdf",
 }
-_Value = TypeVar("_Value")
 
 
 @dataclass(frozen=True)
@@ -54,6 +50,21 @@ class ExamReport:
     """This is the id of a FHIR Patient."""
     reviews: Sequence[Review] = ()
     """The newest comes first. Each one makes a new version of the report."""
+    damaged_reviews: int = 0
+    """These earlier ones can't be read, but have made their versions."""
+    patient_record: PatientRecord | None = None
+    """By default, the patient and the order are those that `study` states."""
+
+    @cached_property
+    def subject(self) -> PatientRecord:
+        stated = stated_in(self.study).patient_fields
+        return self.patient_record or PatientRecord(format=1, **stated)
+
+    @property
+    def patient_entries(self) -> list[tuple[str, str]]:
+        """Give the known fields of the patient and the order, each with its label."""
+        known = self.subject.patient_fields
+        return [(text, str(known[name])) for name, text in _PATIENT_LABELS.items() if name in known]
 
     @cached_property
     def review(self) -> ReviewSummary | None:
@@ -90,7 +101,7 @@ class ExamReport:
 
     @property
     def version(self) -> int:
-        return len(self.reviews) + 1
+        return len(self.reviews) + self.damaged_reviews + 1
 
     @property
     def issued_at(self) -> datetime:
@@ -104,7 +115,10 @@ class ExamReport:
 
     @property
     def disclaimer(self) -> str:
-        return _REVIEWED_DISCLAIMER if self.reviews else DISCLAIMER
+        if not self.reviews:
+            return DISCLAIMER
+        name = _VERIFIED_NAME if self.reviews[0].signed_in_as else _TYPED_NAME
+        return f"{_UNCHANGED} {name} {_RESEARCH}"
 
     @cached_property
     def summary(self) -> ResultSummary:
@@ -124,6 +138,22 @@ class ExamReport:
             LOCAL_SCHEME, f"{self.exam_id}/{part}" + (f"/{version}" if version > 1 else "")
         )
 
+    def revised_id_of(self, part: str, version: int = 1) -> UUID:
+        """Return the id of a part that names the patient, which a correction makes anew."""
+        if not self.subject.revision:
+            return self.id_of(part, version)
+        # Two corrections at once get the same revision, so the fields count too.
+        return self.id_of(f"{part}/{self.subject.revision}/{self._patient_key()}", version)
+
+    @property
+    def study_id(self) -> UUID:
+        """Return the id of the study for files that state none. Two patients never share one."""
+        return self.id_of(f"study{self._patient_key(without='operator')}")
+
+    def _patient_key(self, without: str = "") -> str:
+        fields = self.subject.patient_fields.items()
+        return "".join(f"\\{name}={value}" for name, value in fields if name != without)
+
 
 def render(report: ExamReport, form: ReportFormat) -> bytes:
     """Write any report but `mp4`, which needs the recording and a file: see `write_video_report`.
@@ -132,81 +162,3 @@ def render(report: ExamReport, form: ReportFormat) -> bytes:
     """
     write: Callable[[ExamReport], bytes] = resolve_name(f"{__package__}.{_WRITERS[form]}")
     return write(report)
-
-
-class ReportRenderer:
-    """Renders one report at a time, in a process of its own, from a result's stored JSON.
-
-    Parsing hours of steps, or loading highdicom's tables, holds the interpreter for up to seconds,
-    and would hold up every live stream. That process has no log, so it can't quote a patient.
-    """
-
-    def __init__(self) -> None:
-        self._turn = CapacityLimiter(1)
-        self.video_turn = Lock()
-        """A video takes minutes, so videos wait for each other, and no other format for them."""
-
-    async def summarise(
-        self, result: bytes, reviews: Sequence[Review], patient: str
-    ) -> ExamSummary:
-        """Sum an exam up. A short one doesn't wait for the process, which may be busy."""
-        work = partial(_summarise, result, reviews, patient)
-        is_short = len(result) <= _LONGEST_SUMMED_UP_HERE
-        return await (to_thread.run_sync(work) if is_short else self._run(work))
-
-    async def pictures_shown(self, result: bytes) -> list[str]:
-        return await self._run(partial(_pictures_shown, result))
-
-    async def render(self, form: ReportFormat, result: bytes, **fields: Any) -> bytes:
-        """Render a report. `fields` are the rest of an `ExamReport`."""
-        return await self._run(partial(_render, form, result, fields))
-
-    async def write_video(self, result: bytes, files: Sequence[Path], target: Path) -> None:
-        """Write the `mp4` report, while holding `video_turn`. Cancelling it kills its process."""
-        work = partial(_write_video, result, files, target)
-        await to_process.run_sync(
-            _at_low_priority, work, cancellable=True, limiter=CapacityLimiter(1)
-        )
-
-    async def _run(self, work: Callable[[], _Value]) -> _Value:
-        return await to_process.run_sync(
-            _at_low_priority, work, cancellable=True, limiter=self._turn
-        )
-
-
-_lower_priority_once = cache(lower_priority)
-
-
-def _at_low_priority(work: Callable[[], _Value]) -> _Value:
-    _lower_priority_once()
-    return work()
-
-
-def _summarise(stored: bytes, reviews: Sequence[Review], patient: str) -> ExamSummary:
-    found = summarise(result := RESULT.validate_json(stored))
-    return ExamSummary(
-        conclusion=found.conclusion,
-        table=list(map(list, found.table)),
-        footnote=found.footnote,
-        warnings=list(found.warnings),
-        gaps=list(found.gaps),
-        not_assessed=list(found.not_assessed),
-        withheld=list(found.withheld),
-        length_s=found.length_s,
-        reviews=[summarise_review(review, result) for review in reviews],
-        patient=patient,
-    )
-
-
-def _pictures_shown(result: bytes) -> list[str]:
-    summary = summarise(RESULT.validate_json(result))
-    return [figure.image.url for figure in (*summary.figures, *summary.appendix)]
-
-
-def _write_video(result: bytes, files: Sequence[Path], target: Path) -> None:
-    cv2.setNumThreads(1)
-    write_video_report(RESULT.validate_json(result), files, target)
-
-
-def _render(form: ReportFormat, result: bytes, fields: dict[str, Any]) -> bytes:
-    return render(ExamReport(result=RESULT.validate_json(result), **fields), form)

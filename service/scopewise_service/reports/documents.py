@@ -10,6 +10,7 @@ from itertools import chain, pairwise, starmap
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from scopewise_schemas.patients import Patient
 from scopewise_schemas.results import Stretch
 from scopewise_service.reports import ExamReport
 from scopewise_service.reports.pages import page_of
@@ -54,13 +55,16 @@ def render_csv(report: ExamReport) -> bytes:
     entries = (
         task.assessment.cells(review.assessment if review else None) if task.assessment else {}
     )
+    known = report.subject.patient_fields
+    people: Row = {name: str(known.get(name, "")) for name in Patient.model_fields}
+    people["reviewer_verified"] = bool(review.signed_in_as) if review else None
 
     def completed(row: Row, stretches: str) -> Row:
         earlier = {name: cell for name, cell in row.items() if name not in summary.last_columns}
         first = {name: cell for name, cell in earlier.items() if name not in summary.later_columns}
         label = task.label_row(findings, row) if findings else None
         of_row: Row = {"reviewer_label": label, "stretches": stretches}
-        return first | marks | earlier | account | of_row | row | entries
+        return first | marks | earlier | account | of_row | row | entries | people
 
     unassessed: Row = {"assessed": False, "reason": result.reason}
     rows = summary.rows if result.assessed else [unassessed]

@@ -23,6 +23,7 @@ Json = dict[str, Any]
 
 _SYSTEMS = {"local": LOCAL_SCHEME.urn, "SCT": "http://snomed.info/sct"}
 _URI = "urn:ietf:rfc:3986"
+_IDENTIFIER_TYPES = "http://terminology.hl7.org/CodeSystem/v2-0203"
 _MACHINE_MADE = {
     "system": "http://terminology.hl7.org/CodeSystem/v3-ObservationValue",
     "code": "AIAST",
@@ -45,9 +46,9 @@ def render_fhir(report: ExamReport) -> bytes:
     }
     if report.review:
         observations["Review"] = _review(report, report.review)
-    if any(review.assessment for review in report.reviews):
+    if report.damaged_reviews or any(review.assessment for review in report.reviews):
         observations["Assessment"] = _assessment(report)
-    links = [report.id_of(part, report.version) for part in observations]
+    links = [report.revised_id_of(part, report.version) for part in observations]
     resources = {"report": _diagnostic_report(report, links), **observations}
     entries = [_versioned_entry(report, part, resource) for part, resource in resources.items()]
     bundle = {
@@ -72,11 +73,13 @@ def _entry(uuid: UUID, resource: Json) -> Json:
 
 
 def _versioned_entry(report: ExamReport, part: str, resource: Json) -> Json:
-    """Make a reviewed resource a conditional update, which replaces any earlier version."""
-    first, entry = report.id_of(part), _entry(report.id_of(part, report.version), resource)
-    if report.review:
+    """Make a reviewed or corrected resource a conditional update, which replaces earlier ones."""
+    first, latest = report.id_of(part), report.revised_id_of(part, report.version)
+    entry = _entry(latest, resource)
+    if latest != first:
+        version = str(report.version + report.subject.revision)
         entry["resource"]["identifier"].append({"system": _URI, "value": first.urn})
-        entry["resource"]["meta"] = resource.get("meta", {}) | {"versionId": str(report.version)}
+        entry["resource"]["meta"] = resource.get("meta", {}) | {"versionId": version}
         address = f"{resource['resourceType']}?identifier={_URI}|{first.urn}"
         entry["request"] = {"method": "PUT", "url": address}
     return entry
@@ -91,6 +94,7 @@ def _diagnostic_report(report: ExamReport, observations: list[UUID]) -> Json:
         *(f"Not assessed: {gap}" for gap in report.summary.gaps),
         *(f"Warning: {warning.message}" for warning in report.summary.warnings),
         f"Model: {result.model.name} {result.model.version}. Exam: {report.exam_id}.",
+        *(f"{label}: {text}" for label, text in report.patient_entries),
         report.disclaimer,
     ]
     resource = _event("DiagnosticReport", report, ANALYSES[result.task]) | {
@@ -100,6 +104,11 @@ def _diagnostic_report(report: ExamReport, observations: list[UUID]) -> Json:
     if review := report.review:
         resource["status"] = _REPORT_STATUS[review.verdict]
         resource["resultsInterpreter"] = [{"display": review.reviewer or "An unnamed reviewer"}]
+    if accession := report.subject.accession:
+        order = _identifier("ACSN", accession)
+        resource["basedOn"] = [{"type": "ServiceRequest", "identifier": order}]
+    if operator := report.subject.operator:
+        resource["performer"] = [{"display": operator}]
     if report.study and (uid := report.study.attributes.get("StudyInstanceUID")):
         identifier = {"system": "urn:dicom:uid", "value": f"urn:oid:{uid}"}
         resource["imagingStudy"] = [{"type": "ImagingStudy", "identifier": identifier}]
@@ -180,7 +189,23 @@ def _event(kind: str, report: ExamReport, concept: Concept) -> Json:
         "status": _ANSWER_STATUS[report.review.verdict] if report.review else "preliminary",
         "code": _coded(concept),
         "issued": report.issued_at.isoformat(timespec="seconds"),
-    } | ({"subject": {"reference": f"Patient/{report.patient}"}} if report.patient else {})
+    } | ({"subject": subject} if (subject := _subject(report)) else {})
+
+
+def _subject(report: ExamReport) -> Json:
+    """Give the exam's own patient beside the caller's, so that a receiver can compare them."""
+    subject: Json = {"reference": f"Patient/{report.patient}"} if report.patient else {}
+    if patient_id := report.subject.patient_id:
+        subject |= {"type": "Patient", "identifier": _identifier("MR", patient_id)}
+        if report.study and (issuer := report.study.attributes.get("IssuerOfPatientID")):
+            subject["identifier"]["assigner"] = {"display": issuer}
+    if name := report.subject.patient_name:
+        subject["display"] = name
+    return subject
+
+
+def _identifier(kind: str, value: str) -> Json:
+    return {"type": {"coding": [{"system": _IDENTIFIER_TYPES, "code": kind}]}, "value": value}
 
 
 def _coded(concept: Concept) -> Json:

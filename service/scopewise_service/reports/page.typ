@@ -12,6 +12,7 @@
   paper: "a4",
   margin: (x: 14mm, top: 12mm, bottom: 18mm),
   footer: context small[
+    #if report.identity != "" and here().page() > 1 [#report.identity \ ]
     #report.title #report.exam_id, version #report.version. #report.standing.
     #h(1fr) Page #counter(page).display("1 of 1", both: true)
   ],
@@ -58,14 +59,18 @@
 )
 
 #grid(
-  columns: (1fr, 62mm),
+  columns: (1fr, 80mm),
   gutter: 6mm,
   {
     heading(report.title)
     par(text(weight: "bold", fill: rgb("8a4b00"), report.standing))
     entries((("Exam", report.exam_id), ("Received", report.received), ("Recording", report.recording)))
   },
-  rect(width: 100%, height: 25mm, radius: 1.5mm, stroke: (paint: rule, dash: "dashed", thickness: 0.5pt), small[Patient]),
+  if report.patient == () {
+    rect(width: 100%, height: 25mm, radius: 1.5mm, stroke: (paint: rule, dash: "dashed", thickness: 0.5pt), small[Patient])
+  } else {
+    rect(width: 100%, radius: 1.5mm, inset: 2mm, stroke: 0.5pt + rule, entries(report.patient))
+  },
 )
 
 #if report.review != () {

@@ -13,6 +13,7 @@ from scopewise_service.tasks.base import CaptionedImage, counted, moment
 
 _LARGEST_FIGURE, _LARGEST_IN_APPENDIX = 1000, 500
 """These pixels fill a half and a quarter of a page's width, at 300 dots an inch."""
+TIMELINE_CAPTION = "The findings over the time of the recording"
 
 
 class Figure(TypedDict):
@@ -27,6 +28,9 @@ class Page(TypedDict):
     title: str
     standing: str
     exam_id: str
+    patient: list[tuple[str, str]]
+    identity: str
+    """This tells whose a loose sheet is."""
     received: str
     recording: str
     version: int
@@ -47,13 +51,16 @@ class Page(TypedDict):
 
 
 def page_of(report: ExamReport) -> Page:
-    read, summary = report.result.input, report.summary
+    read, summary, subject = report.result.input, report.summary, report.subject
+    chart = timeline_of(report)
     frames = counted(read.frames_read, "frame" if read.duration_s else "picture")
     length = timestamp(summary.length_s, tenths=True)
     return Page(
         title=report.title,
         standing=report.standing,
         exam_id=report.exam_id,
+        patient=report.patient_entries,
+        identity=", ".join(filter(None, [subject.patient_name, subject.patient_id])),
         received=moment(report.created_at),
         recording=f"{length}, {frames} read" if read.duration_s else frames,
         version=report.version,
@@ -63,7 +70,7 @@ def page_of(report: ExamReport) -> Page:
         conclusion=summary.conclusion,
         warnings=[warning.message for warning in summary.warnings],
         gaps=list(summary.gaps),
-        timeline=_timeline(report),
+        timeline=_figure(chart, "png", TIMELINE_CAPTION) if chart else None,
         table=list(map(list, summary.table)),
         footnote=summary.footnote,
         figures=_photographs(summary.figures, report, _LARGEST_FIGURE),
@@ -84,14 +91,12 @@ def _model(report: ExamReport) -> list[tuple[str, str]]:
     ]
 
 
-def _timeline(report: ExamReport) -> Figure | None:
+def timeline_of(report: ExamReport) -> Image.Image | None:
     from scopewise_inference import tasks  # A sheet has no need of ONNX Runtime.
 
     whole = report.result.model_copy(update={"not_assessed": report.summary.not_assessed})
     chart = tasks.TASKS[whole.task].analyser.draw_timeline(whole)
-    if chart is None:
-        return None
-    return _figure(Image.fromarray(chart), "png", "The findings over the time of the recording")
+    return None if chart is None else Image.fromarray(chart)
 
 
 def _photographs(shown: Sequence[CaptionedImage], report: ExamReport, longest: int) -> list[Figure]:

@@ -11,9 +11,12 @@ from scopewise_media.decoding.sampling import VideoSource
 from scopewise_media.withholding import is_withheld_in
 from scopewise_schemas.base import Task
 from scopewise_schemas.errors import InputError
+from scopewise_schemas.patients import Patient
 from scopewise_schemas.results import Result
+from scopewise_service.exams.patients import stated_in
+from scopewise_service.exams.records import read_study
 from scopewise_service.tasks import TASKS
-from scopewise_service.tasks.base import listed
+from scopewise_service.tasks.base import listed, printable
 
 NOTICE = "Research software, not a medical device."
 NEEDS_VIDEO = "The `mp4` report needs a video, and this recording is made of stills."
@@ -34,9 +37,18 @@ def open_video(files: Sequence[Path]) -> VideoSource:
     return JoinedVideo(parts)
 
 
-def write_video_report(result: Result, files: Sequence[Path], target: Path) -> None:
-    """Annotate the files that gave this result."""
+def write_video_report(
+    result: Result, files: Sequence[Path], target: Path, patient: Patient | None = None
+) -> None:
+    """Annotate the files that gave this result. By default, the patient is the one they state."""
     origin = f"Preliminary and machine-made, by {result.model.name} {result.model.version}"
+    notice = [NOTICE, origin, *_identity(patient or stated_in(read_study(files)))]
     annotate = annotator_of(result.task)(result)
-    video = open_video(files)
-    write_annotated_video(video, target, annotate, [NOTICE, origin], is_withheld_in(result))
+    write_annotated_video(open_video(files), target, annotate, notice, is_withheld_in(result))
+
+
+def _identity(patient: Patient) -> list[str]:
+    """Say whose video it is. The name is left out, since the band's font lacks most letters."""
+    numbers = {"Patient ID": patient.patient_id, "Accession": patient.accession}
+    line = "    ".join(f"{label} {printable(text)}" for label, text in numbers.items() if text)
+    return [line] if line else []

@@ -22,15 +22,16 @@ _FHIR_ID = r"^[A-Za-z0-9.-]{1,64}$"
 
 @router.get(
     "/{exam_id}/summary",
+    response_model=ExamSummary,
     responses=documented({404: "No such exam.", 409: "The exam has failed or has not ended."}),
 )
 async def read_summary(
     exam_id: str, request: Request, service: CurrentService, owner: Viewer
-) -> ExamSummary:
+) -> Response:
     """Return the result and its reviews in the words and figures that every report has."""
     summary = await service.reports.summary(ref := Ref(exam_id, owner))
     service.audit.record("read", request, ref)
-    return summary
+    return Response(summary, media_type="application/json")
 
 
 @router.get(

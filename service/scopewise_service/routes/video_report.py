@@ -76,7 +76,8 @@ async def _encode(ref: Ref, record: ExamRecord, result: bytes, service: Service)
             if not await run_in_threadpool(service.store.link_upload, ref, record, folder):
                 raise ConflictError(_EXPIRED, code="recording_erased")
             files, target = sorted(folder.iterdir()), folder / "report.mp4"
-            await service.reports.renderer.write_video(result, files, target)
+            patient = await run_in_threadpool(service.store.patient, ref, record)
+            await service.reports.renderer.write_video(result, files, target, patient)
             return target.open("rb")
 
 

@@ -24,6 +24,7 @@ from scopewise_service.tasks.base import (
 
 TASKS = task_table(__name__, ServiceTask)
 _LISTED_GAPS = 4
+_VERIFIED = "The name is verified by sign-in."
 _PARTIAL = "Part of the recording is missing. The warnings say which."
 
 
@@ -61,9 +62,10 @@ def summarise_review(review: Review, result: Result) -> ReviewSummary:
     task, when = TASKS[result.task], moment(review.created_at)
     reviewer, findings = printable(review.reviewer), review.findings
     entries = assessment_entries(review, result)
+    statement = f"{in_words(review.verdict)} by {reviewer or 'an unnamed reviewer'} on {when}."
     return ReviewSummary(
         **dict(review) | {"reviewer": reviewer},
-        statement=f"{in_words(review.verdict)} by {reviewer or 'an unnamed reviewer'} on {when}.",
+        statement=f"{statement} {_VERIFIED}" if review.signed_in_as else statement,
         description=task.describe(findings, TimeAxis.of(result)) if findings else None,
         assessment_title=task.assessment.form.title if task.assessment and entries else None,
         assessment_entries=[

@@ -6,8 +6,16 @@ nothing before the last byte.
 
 from pathlib import Path
 from typing import Annotated, Any, BinaryIO
+from urllib.parse import parse_qsl
 
-from pydantic import BeforeValidator, Field, ValidationError, WithJsonSchema, model_validator
+from pydantic import (
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    WithJsonSchema,
+    model_validator,
+)
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 
@@ -18,13 +26,28 @@ from scopewise_schemas.options import Options, parse_options
 from scopewise_schemas.patients import TypedPatient
 
 _MAX_FIELD_BYTES = 64 * 1024
+_LONGEST_ID = 64
 _MALFORMED = "The body is not whole, well-formed multipart/form-data."
+
+
+def _patient_last(schema: dict[str, Any]) -> None:
+    """Keep the released fields first, since a generated client takes them by position."""
+    fields = schema["properties"]
+    schema["properties"] = {
+        name: fields[name] for name in sorted(fields, key=TypedPatient.model_fields.__contains__)
+    }
 
 
 class UploadForm(TypedPatient):
     """Holds the fields of a multipart upload. Text fields that come first are checked first."""
 
+    model_config = ConfigDict(json_schema_extra=_patient_last)
+
     task: Task
+    file: list[Annotated[Path, WithJsonSchema({"type": "string", "format": "binary"})]] = Field(
+        default_factory=list
+    )
+    """Send one video or its parts, or several stills."""
     model: str = ""
     """This is a name from `/v1/models`. The default is the task's starter."""
     options: Annotated[
@@ -37,8 +60,8 @@ class UploadForm(TypedPatient):
             description=f"This is a JSON object with any of: {', '.join(Options.model_fields)}.",
         ),
     ]
-    file: list[Annotated[Path, WithJsonSchema({"type": "string", "format": "binary"})]]
-    """Send one video, or several stills."""
+    upload: list[str] = Field(default_factory=list)
+    """In place of `file`, name finished uploads of `/v1/uploads`, by their id or `Location`."""
 
     @model_validator(mode="before")
     @classmethod
@@ -47,6 +70,8 @@ class UploadForm(TypedPatient):
             raise InputError(f"The form has no `task`. The tasks are {', '.join(Task)}.")
         if (task := fields["task"]) not in list(Task):
             raise InputError(f"Unknown task {task[:40]!r}. The tasks are {', '.join(Task)}.")
+        if fields.get("file") and fields.get("upload"):
+            raise InputError("The form has both `file` and `upload`. Send all files in one way.")
         return fields
 
 
@@ -58,12 +83,57 @@ def check_size(size: int, limit: int) -> None:
         )
 
 
-class UploadParser:
+class FormFields:
+    """Collects a form's fields, and refuses one that is unknown, doubled or past a limit."""
+
+    def __init__(self) -> None:
+        self.texts: dict[str, str] = {}
+        self.files: list[Path] = []
+        self.uploads: list[str] = []
+
+    def expect(self, name: str) -> None:
+        if name in ("file", "upload"):
+            if len(self.files) + len(self.uploads) == MAX_STILLS:
+                raise LimitError(f"There are too many files: the limit is {MAX_STILLS} stills.")
+        elif name in self.texts:
+            raise InputError(f"The field `{name}` is given twice.")
+        elif name not in UploadForm.model_fields:
+            known = ", ".join(f"`{name}`" for name in UploadForm.model_fields)
+            raise InputError(f"The form has an unknown field. Its fields are {known}.")
+
+    def add(self, name: str, text: str) -> None:
+        if name != "upload":
+            self.texts[name] = text
+        elif upload_id := text.strip().rpartition("/")[2][:_LONGEST_ID]:
+            self.uploads.append(upload_id)
+
+    def form(self) -> UploadForm:
+        """Validate the fields that have come so far."""
+        fields = {**self.texts, "file": self.files, "upload": self.uploads}
+        try:
+            return UploadForm.model_validate(fields)
+        except ValidationError as error:
+            raise InputError(f"The form is not valid: {explain(error)}") from None
+
+
+def parse_urlencoded(body: bytes) -> FormFields:
+    """Parse a form that has no files, which HTTP libraries don't send as multipart."""
+    try:
+        pairs = parse_qsl(body.decode(), errors="strict", max_num_fields=2 * MAX_STILLS)
+    except ValueError:
+        raise InputError("The form is not UTF-8, or has too many fields.") from None
+    fields = FormFields()
+    for name, text in pairs:
+        fields.expect(name)
+        fields.add(name, text)
+    return fields
+
+
+class UploadParser(FormFields):
     """Parses a body as it comes. Files are named by position, and their names are never read."""
 
     def __init__(self, folder: Path, boundary: bytes, max_bytes: int) -> None:
-        self.fields: dict[str, str] = {}
-        self.files: list[Path] = []
+        super().__init__()
         self._folder = folder
         self._max_bytes = max_bytes
         self._size = 0
@@ -101,13 +171,6 @@ class UploadParser:
         if not self._ended:
             raise InputError(_MALFORMED)
 
-    def form(self) -> UploadForm:
-        """Validate the fields that have come so far."""
-        try:
-            return UploadForm.model_validate({**self.fields, "file": self.files})
-        except ValidationError as error:
-            raise InputError(f"The form is not valid: {explain(error)}") from None
-
     def close(self) -> None:
         file, self._file = self._file, None
         if file:
@@ -121,16 +184,10 @@ class UploadParser:
         self._header_value.clear()
 
     def _begin_content(self) -> None:
+        self.expect(self._part_name)
         if self._part_name == "file":
-            if len(self.files) == MAX_STILLS:
-                raise LimitError(f"There are too many files: the limit is {MAX_STILLS} stills.")
             self.files.append(self._folder / f"{len(self.files):06d}")
             self._file = self.files[-1].open("wb")
-        elif self._part_name in self.fields:
-            raise InputError(f"The field `{self._part_name}` is given twice.")
-        elif self._part_name not in UploadForm.model_fields:
-            known = ", ".join(f"`{name}`" for name in UploadForm.model_fields)
-            raise InputError(f"The form has an unknown field. Its fields are {known}.")
 
     def _add_content(self, content: bytes) -> None:
         if self._file:
@@ -147,7 +204,7 @@ class UploadParser:
             self.close()
         else:
             try:
-                self.fields[self._part_name] = self._text.decode()
+                self.add(self._part_name, self._text.decode())
             except UnicodeDecodeError:
                 raise InputError(f"The field `{self._part_name}` is not UTF-8.") from None
         self._part_name = ""

@@ -4,12 +4,13 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Annotated
 
-from pydantic import ConfigDict, Field
+from pydantic import Field
 
 from scopewise_schemas.base import Schema, Seconds, Share, Task
 from scopewise_schemas.deliveries import Delivery
 from scopewise_schemas.options import Options
 from scopewise_schemas.patients import Patient
+from scopewise_schemas.requests import RequestSchema
 from scopewise_schemas.results import Model, Notice, Result, Stretch
 from scopewise_schemas.reviews import ReviewSummary, Verdict
 
@@ -87,10 +88,8 @@ class ExamPage(Schema):
     """These exams belong on this page, but their records can't be read. They can be erased."""
 
 
-class Rerun(Schema):
-    model_config = ConfigDict(extra="forbid")
-
-    model: str | None = None
+class Rerun(RequestSchema):
+    model: Annotated[str, Field(max_length=200)] | None = None
     """The default is the earlier exam's model."""
     options: Options | None = None
     """They replace the earlier exam's as a whole. By default, those are used again."""

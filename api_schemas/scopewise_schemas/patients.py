@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, StringConstraints
 
 from scopewise_schemas.base import Schema
+from scopewise_schemas.requests import RequestSchema
 
 _DATE = re.compile(r"(\d{4})(?:(\d\d)(\d\d)|[-./](\d\d?)[-./](\d\d?))", re.ASCII)
 
@@ -59,7 +60,7 @@ class Patient(Schema):
         return {name: value for name in Patient.model_fields if (value := getattr(self, name))}
 
 
-class TypedPatient(Patient):
+class TypedPatient(Patient, RequestSchema):
     """Holds what a caller gives. A blank field has no value."""
 
     model_config = ConfigDict(extra="forbid", hide_input_in_errors=True)
@@ -78,7 +79,7 @@ SearchText = Annotated[str, StringConstraints(strip_whitespace=True, min_length=
 """A DICOM file may hold what could not be typed, and must still be found."""
 
 
-class PatientErasure(Schema):
+class PatientErasure(RequestSchema):
     model_config = ConfigDict(extra="forbid", hide_input_in_errors=True)
 
     patient_id: SearchText = Field(repr=False)

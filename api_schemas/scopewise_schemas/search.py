@@ -5,9 +5,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AwareDatetime, BeforeValidator, ConfigDict, Field, Strict
 
-from scopewise_schemas.base import Schema, Task
+from scopewise_schemas.base import Task
 from scopewise_schemas.exams import Status
 from scopewise_schemas.patients import SearchText, parse_birth_date
+from scopewise_schemas.requests import RequestSchema
 from scopewise_schemas.reviews import Verdict
 
 MAX_PAGE = 1000
@@ -26,7 +27,7 @@ _When = Annotated[
 ]
 
 
-class ExamSearch(Schema):
+class ExamSearch(RequestSchema):
     """Lists the filters. An exam must match all that are given, and a patient's fields exactly."""
 
     model_config = ConfigDict(extra="forbid", hide_input_in_errors=True)

@@ -6,7 +6,18 @@ from typing import Annotated
 import typer
 
 import scopewise
-from scopewise.cli import analyze, dataset, evaluation, media, serve, storage, stream, training
+from scopewise.cli import (
+    analyze,
+    dataset,
+    evaluation,
+    exams,
+    media,
+    move,
+    serve,
+    storage,
+    stream,
+    training,
+)
 from scopewise.cli.output import note
 from scopewise_schemas.errors import InputError
 
@@ -50,8 +61,11 @@ for _command in (
     serve.doctor,
     storage.check,
     storage.reindex,
+    move.move,
     analyze.analyze,
     stream.stream,
+    exams.search,
+    exams.erase,
     media.frames,
     media.sample,
     dataset.dataset,

@@ -90,6 +90,7 @@ class StorageCheck:
 
     def _stream(self, ref: Ref) -> None:
         self._load(f"streams/{ref}/head.json", "stream", ref, StreamHeader)
+        self._load(f"streams/{ref}/patient.json", "stream", ref, PatientRecord)
         self._load_all(f"streams/{ref}/claims", "stream", ref, FencingToken)
         self._load_all(f"streams/{ref}/chapters", "stream", ref, JournalSegment)
 

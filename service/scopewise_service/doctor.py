@@ -21,7 +21,8 @@ from scopewise_media.frame import Box, Frame
 from scopewise_schemas.base import Schema
 from scopewise_schemas.errors import InputError
 from scopewise_schemas.options import Options
-from scopewise_service.auth import check_exposure, owner_of
+from scopewise_service.auth.keys import callers_by_key, check_exposure, hidden_exams_notice
+from scopewise_service.exams.store import ExamStore
 from scopewise_service.live.checkpoint_cache import connect_redis
 from scopewise_service.settings import Settings
 from scopewise_service.storage import check_exclusive_writes, open_storage
@@ -85,10 +86,15 @@ def _run(check: str, inspect: Callable[[], str]) -> CheckResult:
 
 def _access(settings: Settings) -> str:
     check_exposure(settings)
-    owners = ", ".join(owner_of(key.get_secret_value()) for key in settings.api_keys)
-    return (
-        f"The keys' owner ids, in order: {owners}." if owners else f"No keys, on {settings.host}."
-    )
+    if not settings.checks_callers:
+        return f"No keys, on {settings.host}."
+    owners = ", ".join(str(caller.key_id) for _, caller in callers_by_key(settings))
+    said = [f"The keys' owner ids, in order: {owners}."] if owners else []
+    if settings.oidc_issuer:
+        from scopewise_service.auth.oidc import check_provider
+
+        said.append(check_provider(settings))
+    return " ".join(said)
 
 
 def _storage(settings: Settings) -> str:
@@ -98,7 +104,8 @@ def _storage(settings: Settings) -> str:
             check_exclusive_writes(files)
         if (room := scratch.room()) <= 0:
             raise InputError("The disk is full. Delete exams, or give it more room.")
-    return f"Writable, with {room / 1e9:.1f} GB of room for uploads."
+        notice = hidden_exams_notice(settings, ExamStore(files)) or ""
+    return f"Writable, with {room / 1e9:.1f} GB of room for uploads. {notice}".rstrip()
 
 
 def _redis(settings: Settings) -> str:

@@ -62,6 +62,14 @@ class BusyError(InputError):
     code = "busy"
 
 
+class AccessError(HTTPException):
+    """The caller is refused. FastAPI lets only this kind of error out of the reading of a body."""
+
+    def __init__(self, status: int, code: str, detail: str) -> None:
+        super().__init__(status, detail, {"WWW-Authenticate": "Bearer"} if status == 401 else None)
+        self.code = code
+
+
 def is_disk_full(error: OSError) -> bool:
     return error.errno in (errno.ENOSPC, errno.EDQUOT)
 
@@ -113,7 +121,9 @@ async def _respond(request: HTTPConnection, error: Exception) -> Response:
 
 def problem_response(request: HTTPConnection, error: Exception) -> Response:
     status, detail = _diagnose(request, error)
-    code = error.code if isinstance(error, InputError) else _CODES.get(status, "bad_request")
+    code = _CODES.get(status, "bad_request")
+    if isinstance(error, InputError | AccessError):
+        code = error.code
     message = PLAIN_WORDS.get(code, detail)
     problem = Problem(
         title=HTTPStatus(status).phrase, status=status, detail=detail, code=code, message=message

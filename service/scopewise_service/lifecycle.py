@@ -13,6 +13,7 @@ from redis import OutOfMemoryError, RedisError, ResponseError
 from starlette.requests import HTTPConnection
 
 from scopewise_inference.runtime.threads import keep_libraries_to_one_thread
+from scopewise_service.auth.keys import hidden_exams_notice
 from scopewise_service.background import repeat
 from scopewise_service.errors import DISK_FULL, BusyError, explain_storage_error
 from scopewise_service.exams.erasing import RetentionSweeper
@@ -65,14 +66,19 @@ class Service:
         self.store = ExamStore(files)
         self.worklist, self.reports = Worklist(files, self.store), StoredReports(self.store)
         self.outbox = Outbox(settings, files, self.store, self.reports, self.audit, self.metrics)
-        self.sweeper = RetentionSweeper(
-            files, lambda ref: Journal(ref, files, cache).erase(), self.outbox.erase
-        )
         self.uploads = ResumableUploads(settings, files, scratch)
-        self.intake = ExamIntake(
-            settings, self.store, self.models, scratch, self.uploads, self.priority
+        self.sweeper = RetentionSweeper(
+            files,
+            lambda ref: Journal(ref, files, cache).erase(),
+            self.outbox.erase,
+            self.uploads.remove_used,
         )
-        self.streams = StreamManager(settings, self.models, files, scratch, cache, self.store)
+        self.intake = ExamIntake(
+            settings, self.store, self.models, scratch, self.uploads, self.priority, self.sweeper
+        )
+        self.streams = StreamManager(
+            settings, self.models, files, scratch, cache, self.store, self.priority
+        )
         self._worker = ExamWorker(
             settings, self.store, self.models, scratch, self.priority, self.metrics
         )
@@ -128,6 +134,10 @@ class Service:
             await asyncio.to_thread(self.scratch.sweep)
             with suppress(OSError):  # The first search or upload will try again.
                 await asyncio.to_thread(read_key, self.files)
+                if notice := await asyncio.to_thread(
+                    hidden_exams_notice, self.settings, self.store
+                ):
+                    logger.warning(notice)
             await asyncio.to_thread(self.models.warm_up)
             self._trouble = "The queue is not open yet. Is Redis running?"
             async with self.queue.open(), asyncio.TaskGroup() as tasks:

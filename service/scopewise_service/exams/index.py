@@ -3,6 +3,7 @@
     index/key                                  a random key
     index/EDITION/OWNER/task-TASK/ID           every exam
     index/EDITION/OWNER/failed/ID
+    index/EDITION/OWNER/unreadable/ID          its record was damaged, so it has no other entry
     index/EDITION/OWNER/verdict-VERDICT/ID
     index/EDITION/OWNER/reruns/ID.FIRST        each rerun, with its first exam
     index/EDITION/OWNER/terms/HHH/HASH.ID      a keyed hash of each field and each word of a name
@@ -27,7 +28,7 @@ from scopewise_service.exams.patients import words_of
 from scopewise_service.ids import Ref, ids_among, key_of, refs_among
 from scopewise_service.storage.files import Files
 
-FAILED, WORD = "failed", "word"
+FAILED, UNREADABLE, WORD = "failed", "unreadable", "word"
 INDEXED_FILE = "indexed.txt"
 
 _KEY, _KEY_BYTES = "index/key", 32
@@ -43,7 +44,7 @@ def verdict_list(verdict: Verdict) -> str:
     return f"verdict-{verdict}"
 
 
-_LISTS = (FAILED, *map(task_list, Task), *map(verdict_list, Verdict))
+_LISTS = (FAILED, UNREADABLE, *map(task_list, Task), *map(verdict_list, Verdict))
 
 
 class ExamIndex:

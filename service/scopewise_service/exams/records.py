@@ -76,6 +76,8 @@ def _read_header(path: Path) -> Attributes:
         try:
             header, _ = read_header(file, _LONGEST_VALUE)
             return {keyword: text for keyword in keywords if (text := _text(header, keyword))}
+        except MemoryError:  # The exam must not lose its patient to a passing shortage.
+            raise
         except Exception:  # pydicom raises many types, and the pictures can still be analysed.
             return {}
 
@@ -119,6 +121,8 @@ class UploadFacts(Schema):
     fingerprint: str
     """It is the same for the same files, in any order."""
     is_in_parts: bool = False
+    length: float | None = None
+    """This counts the stills, or the seconds that a video states. Older records lack it."""
 
 
 class ExamRecord(Schema):
@@ -202,6 +206,7 @@ def facts_of(recording: Recording, files: Sequence[Path]) -> UploadFacts:
         is_stills=recording.is_stills,
         states_duration=recording.expected_duration_s is not None,
         is_in_parts=not recording.is_stills and len(files) > 1,
+        length=len(files) if recording.is_stills else recording.expected_duration_s,
         fingerprint=fingerprint_of(files),
     )
 

@@ -17,6 +17,7 @@ from scopewise_schemas.search import ExamSearch
 from scopewise_service.errors import BusyError, DamagedError, NotFoundError
 from scopewise_service.exams.index import (
     FAILED,
+    UNREADABLE,
     WORD,
     ExamIndex,
     edition_of,
@@ -187,10 +188,10 @@ class Worklist:
         return self._store.index(owner)
 
     def _add_missing(self, owner: str) -> int:
-        index, added = self._store.index(owner), 0
+        index, added, unreadable = self._store.index(owner), 0, list[str]()
         indexed = index.every_exam()
         missing = (one for one in self._store.ids(owner) if one not in indexed)
-        for exam in self._read(owner, missing, []):
+        for exam in self._read(owner, missing, unreadable):
             with suppress(NotFoundError), self._store.unless_erased(Ref(exam.id, owner), exam):
                 index.add(exam.id, exam, exam.first_exam, synced=False)
                 lists = [FAILED] * (exam.status is Status.FAILED)
@@ -199,6 +200,8 @@ class Worklist:
                 for name in (*lists, task_list(exam.task)):
                     index.enlist(name, exam.id, synced=False)
                 added += 1
+        for exam_id in unreadable:
+            index.enlist(UNREADABLE, exam_id)
         return added
 
     def _families(self, owner: str, index: ExamIndex, exam_ids: set[str]) -> list[Ref]:
@@ -216,7 +219,7 @@ class Worklist:
             narrowed.append(_found_by_text(index, search.text))
         if search.task:
             narrowed.append(index.listed(task_list(search.task)))
-        found = set.intersection(*narrowed) if narrowed else index.every_exam()
+        found = set.intersection(*narrowed or [index.every_exam() | index.listed(UNREADABLE)])
         if search.since or search.until:
             low, high = _id_range(search)
             found = {one for one in found if low <= one < high}

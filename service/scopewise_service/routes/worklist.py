@@ -1,6 +1,9 @@
 """Lists and searches exams, corrects their patients, and erases them."""
 
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
+from itertools import chain
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request
@@ -91,7 +94,7 @@ def correct_patient(
     changed = correction.model_dump(exclude_unset=True)
     typed = Patient(**describe(ref, store)[0].patient_fields | changed)
     patient = reconcile(typed, store.record(ref).study)
-    for member in sorted({ref, *service.worklist.family(ref)}):
+    for member in chain.from_iterable(_until_none(lambda: [ref, *service.worklist.family(ref)])):
         with suppress(NotFoundError):  # It was erased meanwhile.
             service.audit.record("correct", request, member)
             store.correct_patient(member, store.record(member), patient)
@@ -111,9 +114,9 @@ def delete_exam(
     """Cancel the exam or stream if it has not ended, and erase all that is stored of it."""
     ref = Ref(exam_id, owner)
     refs = [ref] if service.streams.exists(ref) or service.store.exists(ref) else []
-    if not (refs := refs + (service.worklist.reruns(ref) if reruns else [])):
+    find_reruns = partial(service.worklist.reruns, ref) if reruns else list
+    if not _erase(lambda: refs + find_reruns(), request, service):
         raise NotFoundError(NO_EXAM)
-    _erase(refs, request, service)
 
 
 @router.post("/v1/patients/erase", responses=documented(_NO_INDEX))
@@ -124,14 +127,26 @@ def erase_patient(
     # Files and streams become exams, so they go first: none can slip between the two steps.
     patient_id = erasure.patient_id
     files = sum(part.erase_patient(owner, patient_id) for part in (service.inbox, service.uploads))
-    _erase(streams := service.streams.of_patient(owner, patient_id), request, service)
-    _erase(exams := service.worklist.of_patient(owner, patient_id), request, service)
+    streams = _erase(partial(service.streams.of_patient, owner, patient_id), request, service)
+    exams = _erase(partial(service.worklist.of_patient, owner, patient_id), request, service)
     service.audit.record("erase_patient", request, Ref("", owner))
-    return Erased(exams=len({*streams, *exams}), files=files)
+    return Erased(exams=len(streams | exams), files=files)
 
 
-def _erase(refs: list[Ref], request: Request, service: Service) -> None:
-    # The entries come first, since an erasure that breaks off is finished later.
-    for ref in refs:
-        service.audit.record("erase", request, ref)
-    service.sweeper.erase(*refs)
+def _erase(find: Callable[[], list[Ref]], request: Request, service: Service) -> set[Ref]:
+    erased: set[Ref] = set()
+    for refs in _until_none(find):
+        # The entries come first, since an erasure that breaks off is finished later.
+        for ref in refs:
+            service.audit.record("erase", request, ref)
+        service.sweeper.erase(*refs)
+        erased.update(refs)
+    return erased
+
+
+def _until_none(find: Callable[[], list[Ref]]) -> Iterator[list[Ref]]:
+    """Yield the exams that are found, and look again after each lot: a rerun may have come."""
+    seen: set[Ref] = set()
+    while refs := sorted(set(find()) - seen):
+        yield refs
+        seen.update(refs)

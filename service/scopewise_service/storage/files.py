@@ -43,6 +43,14 @@ class Files(ABC):
         """List what lies directly in a folder, sorted. A missing folder is an empty one."""
 
     @abstractmethod
+    def walk(self, folder: str) -> list[str]:
+        """List the files in a folder and those below it, by their keys within the folder."""
+
+    @abstractmethod
+    def copy(self, key: str, target: str) -> None:
+        """Give a file a second key, without its content passing through this process."""
+
+    @abstractmethod
     def write(self, key: str, content: bytes = b"") -> None: ...
 
     def write_unsynced(self, key: str, content: bytes) -> None:
@@ -133,6 +141,17 @@ class FolderFiles(Files):
             return sorted(os.listdir(self._root / folder))  # noqa: PTH208
         except (FileNotFoundError, NotADirectoryError):
             return []
+
+    def walk(self, folder: str) -> list[str]:
+        root = self._root / folder
+        return sorted(str(path.relative_to(root)) for path in root.rglob("*") if path.is_file())
+
+    def copy(self, key: str, target: str) -> None:
+        (draft := self._scratch.new_path()).hardlink_to(self._root / key)
+        try:
+            self._place(target, draft.replace)
+        finally:
+            draft.unlink(missing_ok=True)  # A rename onto the same file leaves both names.
 
     def write(self, key: str, content: bytes = b"") -> None:
         with self._drafted(content) as draft:

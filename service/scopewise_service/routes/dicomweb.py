@@ -1,5 +1,52 @@
 """Receives DICOM instances by STOW-RS."""
 
-from fastapi import APIRouter
+from typing import Any
 
-router = APIRouter()
+from fastapi import APIRouter, Request, Response
+from fastapi.concurrency import run_in_threadpool
+
+from scopewise_service.auth import DOCUMENTED_KEY, Clinician
+from scopewise_service.errors import documented
+from scopewise_service.ids import Ref
+from scopewise_service.lifecycle import CurrentService, Service
+from scopewise_service.pacs import stow
+
+router = APIRouter(prefix="/v1/dicomweb", tags=["dicomweb"], dependencies=[DOCUMENTED_KEY])
+
+_ANSWER = {stow.JSON: {"schema": {"type": "object"}}, stow.XML: {"schema": {"type": "string"}}}
+_TAKEN = {200: "All instances were taken.", 202: "Some were refused.", 409: "All were refused."}
+_REFUSALS = {
+    400: "The body is malformed.",
+    404: "The server has no rules for DICOM.",
+    413: "The body is past a limit.",
+    415: "The body is not multipart/related with DICOM files.",
+    507: "The disk is full.",
+}
+_BODY = {"multipart/related": {"schema": {"type": "string", "format": "binary"}}}
+_DESCRIBED: dict[str, Any] = {
+    "response_class": Response,
+    "responses": documented(_REFUSALS)
+    | {status: {"description": text, "content": _ANSWER} for status, text in _TAKEN.items()},
+    "openapi_extra": {"requestBody": {"required": True, "content": _BODY}},
+}
+
+
+@router.post("/studies", **_DESCRIBED)
+async def store_instances(request: Request, service: CurrentService, owner: Clinician) -> Response:
+    """Take DICOM files by STOW-RS. Those of one study become an exam after a quiet time."""
+    return await _store(request, service, owner, None)
+
+
+@router.post("/studies/{study}", **_DESCRIBED)
+async def store_study_instances(
+    study: str, request: Request, service: CurrentService, owner: Clinician
+) -> Response:
+    """Take DICOM files by STOW-RS, and refuse those of any other study."""
+    return await _store(request, service, owner, study)
+
+
+async def _store(request: Request, service: Service, owner: str, study: str | None) -> Response:
+    service.refuse_if_stopping()
+    receipts = await service.inbox.receive(request, owner, study)
+    service.audit.record("receive", request, Ref("", owner))
+    return await run_in_threadpool(stow.answer, receipts, request.headers.get("accept", ""))

@@ -38,11 +38,16 @@ class Model(Schema):
     """It says whether the model outlines its findings, as `lesions`."""
 
 
+DecoderName = Literal["software", "nvdec", "nvdec+software"]
+
+
 class Input(Schema):
     duration_s: Seconds
     frames_read: int
     """This counts the frames that were sampled, assessed or not."""
     partial: bool
+    decoder: DecoderName | None = None
+    """This decoded the files. It is None for a live stream, and in results of earlier releases."""
 
     @property
     def is_stills(self) -> bool:

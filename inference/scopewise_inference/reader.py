@@ -3,10 +3,12 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Protocol, TypeVar
+from typing import Protocol, TypeVar, runtime_checkable
 
 from scopewise_inference.ood import OodCounter
 from scopewise_inference.runtime.profiling import step
+from scopewise_inference.runtime.providers import CUDA, TENSORRT, Runtime
+from scopewise_media.decoding.resources import DecodingResources
 from scopewise_media.frame import Frame, Picture
 from scopewise_schemas.base import Side
 from scopewise_schemas.results import CUT_SHORT, NO_FRAMES, Input, Notice, Stretch
@@ -37,6 +39,25 @@ class FrameSource(Protocol):
     def warnings(self) -> list[Notice]: ...
     def frames(self, fps: float, least_side: int | None = None) -> Iterator[Frame]: ...
     def pictures(self, fps: float) -> Iterator[tuple[float, Picture]]: ...
+
+
+@runtime_checkable
+class DecodingSource(Protocol):
+    """Is a frame source that decodes files, and can use threads or a GPU for that."""
+
+    def decode_with(self, resources: DecodingResources) -> None: ...
+
+
+def decoding_resources(runtime: Runtime) -> DecodingResources:
+    """Let video be decoded on the threads that run the models, and on their GPU."""
+    on_gpu = runtime.provider in (CUDA, TENSORRT)
+    return DecodingResources(runtime.threads.count, runtime.threads.submit, _give_way, on_gpu)
+
+
+def _give_way() -> None:
+    # The reader's wait for frames is timed already, so this step is empty.
+    with step("decode"):
+        pass
 
 
 def second_of(time_s: float) -> int:
@@ -83,7 +104,15 @@ class UnassessedTime:
 
 
 class FrameReader:
-    def __init__(self, source: FrameSource, fps: float, progress: Progress) -> None:
+    def __init__(
+        self,
+        source: FrameSource,
+        fps: float,
+        progress: Progress,
+        resources: DecodingResources | None = None,
+    ) -> None:
+        if resources and isinstance(source, DecodingSource):
+            source.decode_with(resources)
         self.source, self._fps, self.progress = source, fps, progress
         self.unassessed = UnassessedTime()
         self.ood_counter = OodCounter()

@@ -16,6 +16,7 @@ from scopewise_media.decoding.containers import EXPORT_AGAIN
 from scopewise_media.decoding.files import Still, open_with_identity
 from scopewise_media.decoding.identity import Identity, check_one_exam
 from scopewise_media.decoding.joining import JoinedVideo
+from scopewise_media.decoding.resources import DecodingResources
 from scopewise_media.decoding.sampling import (
     DamageError,
     FrameSampler,
@@ -23,13 +24,14 @@ from scopewise_media.decoding.sampling import (
     SampledFrame,
     VideoSource,
 )
+from scopewise_media.decoding.video import VideoFile
 from scopewise_media.fov import FovCropper
 from scopewise_media.frame import Box, Frame, Picture
 from scopewise_media.shortage import reporting_shortage
 from scopewise_media.stills import check_picture
 from scopewise_schemas.base import Side
 from scopewise_schemas.errors import InputError, LimitError
-from scopewise_schemas.results import Input, Notice
+from scopewise_schemas.results import DecoderName, Input, Notice
 
 FileOrPicture = str | PathLike[str] | Picture | Image.Image
 
@@ -49,6 +51,12 @@ class Recording(ABC):
 
     def __init__(self) -> None:
         self.warnings: list[Notice] = []
+        self._videos: list[VideoFile] = []
+
+    def decode_with(self, resources: DecodingResources) -> None:
+        """Lend threads or a GPU for the passes that follow. Threads change no frame."""
+        for video in self._videos:
+            video.resources = resources
 
     @abstractmethod
     def frames(self, fps: float, least_side: int | None = None) -> Iterator[Frame]:
@@ -90,7 +98,7 @@ def open_recording(items: Sequence[FileOrPicture]) -> Recording:
             f"File {is_still.index(False) + 1} is a video, among other files that are stills. "
             "Send only a video or its parts, or only stills."
         )
-    return _VideoRecording(JoinedVideo(contents))
+    return _VideoRecording(*contents)
 
 
 def _open(item: FileOrPicture) -> tuple[Still | VideoSource, Identity]:
@@ -114,10 +122,12 @@ class _VideoRecording(Recording):
 
     is_stills = False
 
-    def __init__(self, source: VideoSource) -> None:
+    def __init__(self, *parts: VideoSource) -> None:
         super().__init__()
-        self._source = source
-        self.expected_duration_s = source.duration_s
+        self._source = JoinedVideo(parts) if len(parts) > 1 else parts[0]
+        self._videos = [part for part in parts if isinstance(part, VideoFile)]
+        self._has_other_parts = len(self._videos) < len(parts)
+        self.expected_duration_s = self._source.duration_s
 
     def frames(self, fps: float, least_side: int | None = None) -> Iterator[Frame]:
         cropper = FovCropper()
@@ -142,9 +152,18 @@ class _VideoRecording(Recording):
         if not count:
             raise InputError(f"The video holds no frame that can be decoded. {EXPORT_AGAIN}")
         self.input = Input(
-            duration_s=round(sampler.end_s, 6), frames_read=count, partial=bool(sampler.missing)
+            duration_s=round(sampler.end_s, 6),
+            frames_read=count,
+            partial=bool(sampler.missing),
+            decoder=self._decoder(),
         )
         self.warnings = list(self._notices(sampler))
+
+    def _decoder(self) -> DecoderName:
+        used = {name for video in self._videos for name in video.decoders}
+        if "nvdec" not in used:
+            return "software"
+        return "nvdec+software" if "software" in used or self._has_other_parts else "nvdec"
 
     def _notices(self, sampler: FrameSampler) -> Iterator[Notice]:
         if sampler.missing:
@@ -191,7 +210,9 @@ class _StillsRecording(Recording):
                     raise
                 picture = None
             yield float(position), picture
-        self.input = Input(duration_s=0, frames_read=len(self._stills), partial=bool(damaged))
+        self.input = Input(
+            duration_s=0, frames_read=len(self._stills), partial=bool(damaged), decoder="software"
+        )
         self.warnings = [_partial_notice(f"Missing: {', '.join(damaged)}.")] if damaged else []
 
 

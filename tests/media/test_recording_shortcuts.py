@@ -3,8 +3,10 @@
 import av
 import numpy as np
 import pytest
+from av.video.reformatter import VideoReformatter
 
 from scopewise_media.decoding import video
+from scopewise_media.decoding.conversion import video_to_rgb
 from scopewise_media.frame import resize
 from scopewise_media.recording import open_recording
 from scopewise_media.stills import decode_picture
@@ -51,3 +53,13 @@ def test_a_reduced_frame_still_leads_to_the_whole_one(tmp_path):
 def test_only_a_jpeg_frame_is_reduced_and_never_below_the_least_side(kind, height):
     file = image_bytes(resize(scene(), 1440, 1080), kind)
     assert decode_picture(file, 200).shape == (height, height * 4 // 3, 3)
+
+
+@pytest.mark.parametrize("least_side", [360, 180])
+@pytest.mark.parametrize("matrix", [1, 2, 6], ids=["BT.709", "untagged", "BT.601"])
+@pytest.mark.parametrize("pix_fmt", ["yuv420p", "yuvj420p"])
+def test_a_halved_frame_has_the_colours_of_the_whole_one(pix_fmt, matrix, least_side):
+    frame = av.VideoFrame.from_ndarray(resize(scene(), 1280, 720)).reformat(format=pix_fmt)
+    frame.colorspace = matrix
+    halved, whole = (video_to_rgb(frame, VideoReformatter(), side) for side in (least_side, None))
+    assert difference(halved, resize(whole, least_side * 16 // 9, least_side)) < 0.6

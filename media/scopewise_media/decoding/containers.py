@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import BinaryIO
 
 import av
+from av.codec.hwaccel import HWAccel
 from av.container import Container, InputContainer
 
 from scopewise_media.decoding import jpeg, truncation
@@ -97,12 +98,19 @@ _PLAYLIST = re.compile(rb"ffconcat|#EXTM3U|\[playlist\]|<MPD|<asx|^v=0\s", re.IG
 _ARCHIVE = (b"PK\x03\x04", b"\x1f\x8b", b"7z\xbc\xaf", b"Rar!")
 
 
-def open_container(file: BinaryIO) -> InputContainer:
+def open_container(file: BinaryIO, hwaccel: HWAccel | None = None) -> InputContainer:
     # FFmpeg's probe would choose jpeg_pipe, which is its demuxer for single pictures.
     demuxer = "mjpeg" if read_at(file, 0, 3) == jpeg.START_OF_IMAGE else None
     file.seek(0)
     try:
-        return av.open(file, "r", demuxer, container_options=_WHITELISTS, metadata_errors="ignore")
+        return av.open(
+            file,
+            "r",
+            demuxer,
+            container_options=_WHITELISTS,
+            metadata_errors="ignore",
+            hwaccel=hwaccel,
+        )
     except av.FFmpegError as error:
         rule_out_shortage(error)
         raise InputError(why_unreadable(file)) from None

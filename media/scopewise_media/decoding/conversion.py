@@ -19,6 +19,8 @@ from av.video.reformatter import (
 )
 from numpy.typing import NDArray
 
+from scopewise_media.decoding.halving import halved_rgb
+from scopewise_media.decoding.packets import Decoder
 from scopewise_media.decoding.sampling import DamageError
 from scopewise_media.decoding.stereo import StereoPacking, read_stereo_packing
 from scopewise_media.frame import Picture, resize
@@ -65,10 +67,12 @@ EXIF_MATRICES = {
 class FrameConverter:
     """Converts one stream's decoded frames to pictures, but only those that are asked for."""
 
-    def __init__(self, stream: av.VideoStream, pixel_aspect: float | None) -> None:
-        self._codec = stream.codec_context
+    def __init__(
+        self, stream: av.VideoStream, pixel_aspect: float | None, decoder: Decoder | None = None
+    ) -> None:
+        self._codec = decoder or stream.codec_context
         self._container_aspect = stream.sample_aspect_ratio or pixel_aspect
-        self._container_parity = _FIELD_ORDERS.get(self._codec.field_order)
+        self._container_parity = _FIELD_ORDERS.get(stream.codec_context.field_order)
         self._codec_aspect = 1.0
         self._matrix = UPRIGHT
         self.packing: StereoPacking | None = None
@@ -80,12 +84,13 @@ class FrameConverter:
 
     def defer(self, frame: av.VideoFrame) -> Callable[[int | None], Picture]:
         """Note a frame's metadata, and return a function that does its costly conversion."""
+        matrix, stereo = display_data(frame)
         # A matrix inside the bit stream comes with keyframes only, and holds until the next.
-        if matrix := frame.side_data.get(SideDataType.DISPLAYMATRIX):
-            self._matrix = read_display_matrix(bytes(matrix))
+        if matrix:
+            self._matrix = read_display_matrix(matrix)
         # A packing inside the bit stream holds only until the next keyframe.
-        if stereo := frame.side_data.get(SideDataType.STEREO3D):
-            self.packing = read_stereo_packing(bytes(stereo))
+        if stereo:
+            self.packing = read_stereo_packing(stereo)
         elif frame.key_frame:
             self.packing = None
         # At a change of resolution, the decoder is a few frames ahead of its output.
@@ -104,6 +109,8 @@ class FrameConverter:
         packing: StereoPacking | None,
         least_side: int | None,
     ) -> Picture:
+        if not frame.width:  # Its pixels were dropped, since an earlier frame stood for its slot.
+            raise DamageError("The frame has no pixels.")
         if packing and least_side:
             least_side *= 2
         try:
@@ -123,6 +130,13 @@ class FrameConverter:
         return deinterlace(frame, before, parity or "tff")
 
 
+def display_data(frame: av.VideoFrame) -> tuple[bytes, bytes]:
+    """Return a frame's display matrix and its 3D packing. Each is empty if it states none."""
+    side_data = frame.side_data
+    matrix, stereo = map(side_data.get, (SideDataType.DISPLAYMATRIX, SideDataType.STEREO3D))
+    return bytes(matrix or b""), bytes(stereo or b"")
+
+
 # Colour
 
 
@@ -135,12 +149,15 @@ def video_to_rgb(
         width, height = width // 2, height // 2
     has_alpha = any(component.is_alpha for component in frame.format.components)
     is_hdr = frame.color_trc in _HDR_CURVES
+    matrix = _assumed_matrix(frame)
+    if not is_hdr and (halved := halved_rgb(frame, width, height, matrix)) is not None:
+        return halved
     converted = reformatter.reformat(
         frame,
         width,
         height,
         format="rgba" if has_alpha else "rgb24",
-        src_colorspace=_assumed_matrix(frame),
+        src_colorspace=matrix,
         dst_color_trc=ColorTrc.BT709 if is_hdr else None,
         dst_color_primaries=ColorPrimaries.BT709 if is_hdr else None,
         interpolation=_EXACT

@@ -14,7 +14,7 @@ from av.video.codeccontext import VideoCodecContext
 
 from scopewise_media import limits
 from scopewise_media.decoding.containers import EXPORT_AGAIN, format_of, why_unreadable
-from scopewise_media.decoding.packets import Packet
+from scopewise_media.decoding.packets import Decoder, Packet
 from scopewise_media.decoding.sampling import FrameLoss
 from scopewise_media.shortage import rule_out_shortage
 from scopewise_schemas.errors import InputError, LimitError
@@ -97,7 +97,7 @@ def _decodes(packet: Packet) -> bool:
 
 
 def intact_frames(
-    codec: VideoCodecContext, packets: Iterable["Packet | FrameLoss"]
+    codec: Decoder, packets: Iterable["Packet | FrameLoss"]
 ) -> Iterator[av.VideoFrame | FrameLoss]:
     """Yield the frames that no damage has touched, and a loss where others are left out.
 
@@ -121,9 +121,8 @@ def intact_frames(
 
 
 def _decode(
-    codec: VideoCodecContext, packets: Iterable["Packet | FrameLoss"]
+    codec: Decoder, packets: Iterable["Packet | FrameLoss"]
 ) -> Iterator[av.VideoFrame | FrameLoss]:
-    limit_decoder(codec, limits.MAX_PIXELS)
     waiting = was_oversized = False
     for packet in chain(packets, [None]):  # None draws out the last frames.
         if not isinstance(packet, FrameLoss):
@@ -146,7 +145,7 @@ def _decode(
         raise limits.too_many_pixels(limits.MAX_PIXELS)
 
 
-def _rule_out_shortage(codec: VideoCodecContext, error: av.FFmpegError | None = None) -> None:
+def _rule_out_shortage(codec: Decoder, error: av.FFmpegError | None = None) -> None:
     pixels = codec.width * codec.height
     rule_out_shortage(error, pixels if pixels <= limits.MAX_PIXELS else 0)
 
@@ -158,7 +157,7 @@ def limit_decoder(codec: VideoCodecContext, max_pixels: int) -> None:
     codec.thread_count = 1
 
 
-def is_oversized(codec: VideoCodecContext, error: av.FFmpegError) -> bool:
+def is_oversized(codec: Decoder, error: av.FFmpegError) -> bool:
     """Return whether the decoder met the cap: it then keeps the size asked for, or sets it to 0."""
     pixels = codec.width * codec.height
     return pixels > limits.MAX_PIXELS or (pixels == 0 and isinstance(error, av.ArgumentError))

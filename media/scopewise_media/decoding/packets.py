@@ -6,12 +6,12 @@ It also spares the decoder the frames that are neither sampled nor predicted fro
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from fractions import Fraction
 from itertools import chain, repeat
-from typing import BinaryIO, TypeAlias
+from typing import BinaryIO, Protocol, TypeAlias
 
 import av
 from av.container import InputContainer
-from av.video.codeccontext import VideoCodecContext
 
 from scopewise_media.decoding.containers import demuxer_of, format_of
 from scopewise_media.decoding.sampling import FrameLoss
@@ -31,6 +31,23 @@ _DEMUX_RETRIES = 100
 _SKIPPING_CODECS = {"h264"}
 """In HEVC, a frame that is marked as no reference may still be one for a higher temporal layer."""
 _MOST_REORDERED = 16
+
+
+class Decoder(Protocol):
+    """Lists what reading a video needs of a codec context."""
+
+    skip_frame: str
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def width(self) -> int: ...
+    @property
+    def height(self) -> int: ...
+    @property
+    def sample_aspect_ratio(self) -> Fraction | None: ...
+    def decode(self, packet: "Packet | None") -> list[av.VideoFrame]: ...
+    def flush_buffers(self) -> None: ...
 
 
 class PacketReader:
@@ -145,7 +162,7 @@ class PacketReader:
 
 
 def skip_unsampled(
-    codec: VideoCodecContext,
+    codec: Decoder,
     packets: Iterable["Packet | FrameLoss"],
     share_a_slot: Callable[[int, int], bool],
 ) -> Iterator["Packet | FrameLoss"]:

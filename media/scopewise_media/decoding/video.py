@@ -1,19 +1,25 @@
 """Reads a video file, or the video inside a DICOM file, as timed frames."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
 import av
+from av.codec.hwaccel import HWAccel
 from av.container import InputContainer
+from av.video.codeccontext import VideoCodecContext
 
 from scopewise_media import limits
-from scopewise_media.decoding import containers
+from scopewise_media.decoding import containers, nvdec
 from scopewise_media.decoding.byte_ranges import ByteRange, open_ranges
 from scopewise_media.decoding.conversion import FrameConverter
-from scopewise_media.decoding.decoder import choose_stream, intact_frames
-from scopewise_media.decoding.packets import Packet, PacketReader, skip_unsampled
+from scopewise_media.decoding.decoder import choose_stream, intact_frames, limit_decoder
+from scopewise_media.decoding.packets import Decoder, Packet, PacketReader, skip_unsampled
+from scopewise_media.decoding.parallel import ParallelDecoder
+from scopewise_media.decoding.piece_decoder import Sampling
+from scopewise_media.decoding.pieces import can_cut
+from scopewise_media.decoding.resources import DecodingResources
 from scopewise_media.decoding.sampling import FrameLoss, LazyFrame
 from scopewise_media.decoding.truncation import mp4_is_fragmented
 
@@ -28,6 +34,7 @@ class VideoFile:
     The keywords are what a DICOM wrapper states. The video's own times and aspect come first."""
 
     is_stereo = False
+    resources = DecodingResources()
 
     def __init__(
         self,
@@ -43,25 +50,43 @@ class VideoFile:
             self._format = containers.format_of(container)
             chosen = choose_stream(container, file)
             self._index, self._start = chosen.stream.index, chosen.start or 0
+            self._codec_name = chosen.stream.codec_context.name
+            self._can_cut = can_cut(chosen.stream.codec_context)
             self._tick_s = float(chosen.stream.time_base or 1)
             self._read_rate(chosen.stream, period_s)
             self._read_end(container, chosen.stream, file, is_cut)
         self.tick_s = self._tick_s if self._tick_s <= _COARSEST_ROUNDING_S else 0
+        self._stamps_are_times = self._format.has_times and not self._format.times_in_decoding_order
+        self.decoders: set[str] = set()
+        """These gave the frames of the latest pass: "nvdec", "software" or both."""
         self._check_duration()
 
     def lazy_frames(self, slot_of: Callable[[float], int]) -> Iterator[LazyFrame | FrameLoss]:
-        def share_a_slot(*stamps: int) -> bool:
-            if origin is None or not stamps_are_times or converter.needs_every_frame:
-                return False
-            return len({slot_of((stamp - origin) * self._tick_s) for stamp in stamps}) == 1
+        self.decoders = set()
+        in_software = self._frames(slot_of)
+        if self.resources.use_nvdec and (hwaccel := nvdec.accelerator(self._codec_name)):
+            return nvdec.with_fallback(self._frames(slot_of, hwaccel), in_software)
+        return in_software
 
-        stamps_are_times = self._format.has_times and not self._format.times_in_decoding_order
-        with self._open() as (stream, packets):
-            converter = FrameConverter(stream, self._pixel_aspect)
-            origin: int | None = None
+    def _frames(
+        self, slot_of: Callable[[float], int], hwaccel: HWAccel | None = None
+    ) -> Generator[LazyFrame | FrameLoss, None, None]:
+        def slot_of_stamp(stamp: int) -> int | None:
+            return None if origin is None else slot_of((stamp - origin) * self._tick_s)
+
+        def share_a_slot(first: int, second: int) -> bool:
+            if origin is None or not self._stamps_are_times or converter.needs_every_frame:
+                return False
+            return slot_of_stamp(first) == slot_of_stamp(second)
+
+        origin: int | None = None
+        with (
+            self._open(hwaccel) as (stream, packets),
+            self._decoder(stream, packets, Sampling(slot_of_stamp, share_a_slot)) as (codec, read),
+        ):
+            converter = FrameConverter(stream, self._pixel_aspect, codec)
             end_s, after_loss = 0.0, False
-            needed = skip_unsampled(stream.codec_context, self._to_the_end(packets), share_a_slot)
-            for frame in intact_frames(stream.codec_context, needed):
+            for frame in intact_frames(codec, skip_unsampled(codec, read, share_a_slot)):
                 if isinstance(frame, FrameLoss):
                     after_loss = True
                     yield FrameLoss(self._end_s(packets))
@@ -78,16 +103,43 @@ class VideoFile:
                 end_s, after_loss = time_s + self._length_s(frame), False
                 load = converter.defer(frame)
                 self.is_stereo |= converter.packing is not None
+                self.decoders.add("nvdec" if hwaccel else "software")
                 yield LazyFrame(time_s, end_s, load)
 
     @contextmanager
-    def _open(self) -> Iterator[tuple[av.VideoStream, PacketReader]]:
+    def _decoder(
+        self, stream: av.VideoStream, packets: PacketReader, sampling: Sampling
+    ) -> Iterator[tuple[Decoder, Iterator["Packet | FrameLoss"]]]:
+        """Yield a decoder, and the packets to give it."""
+        codec, read = stream.codec_context, self._to_the_end(packets)
+        # Without its own time, a frame that is decoded ahead can't be known to be unsampled.
+        can_divide = self._can_cut and self._stamps_are_times and not codec.is_hwaccel
+        if can_divide and self.resources.threads > 1:
+            with closing(
+                ParallelDecoder(codec, self._open_codec, sampling, self.resources)
+            ) as parallel:
+                yield parallel, parallel.read_ahead(read)
+        else:
+            yield codec, read
+
+    def _open_codec(self) -> VideoCodecContext:
+        """Return another decoder. Only a container can give it all of the stream's parameters."""
+        with self._open() as (stream, _):
+            return stream.codec_context
+
+    @contextmanager
+    def _open(
+        self, hwaccel: HWAccel | None = None
+    ) -> Iterator[tuple[av.VideoStream, PacketReader]]:
         with (
             open_ranges(self._path, self._ranges) as file,
             open_ranges(self._path, self._ranges) as second_handle,
-            containers.open_container(file) as container,
+            containers.open_container(file, hwaccel) as container,
         ):
             [stream] = (video for video in container.streams.video if video.index == self._index)
+            if hwaccel and not stream.codec_context.is_hwaccel:
+                raise RuntimeError("Only another of the file's streams suits the GPU.")
+            limit_decoder(stream.codec_context, limits.MAX_PIXELS)
             yield stream, PacketReader(container, stream, second_handle, self._period_s)
 
     def _read_rate(self, stream: av.VideoStream, period_s: float | None) -> None:

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from scopewise_inference.reader import FrameSource
+from scopewise_inference.reader import DecodingSource, FrameSource
+from scopewise_media.decoding.resources import DecodingResources
 from scopewise_media.frame import Frame, thumbnail
 from scopewise_media.withholding import MAY_SHOW_FACES
 from scopewise_service.exams.records import INDEX_FILE, PICTURES_FILE, PreviewIndex
@@ -43,6 +44,10 @@ class PreviewWriter:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._source, name)
+
+    def decode_with(self, resources: DecodingResources) -> None:
+        if isinstance(self._source, DecodingSource):
+            self._source.decode_with(resources)
 
     def frames(self, fps: float, least_side: int | None = None) -> Iterator[Frame]:
         for frame in self._source.frames(fps, least_side):

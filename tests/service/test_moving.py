@@ -7,7 +7,7 @@ from itertools import count
 
 import pytest
 
-from benchmarks.drill.cluster import Cluster, eventually, s3_variables
+from benchmarks.drill.cluster import Cluster, eventually, free_port, s3_variables
 from scopewise.cli import main
 from scopewise_schemas.search import ExamSearch
 from scopewise_service.auth import owner_of
@@ -130,8 +130,8 @@ def test_a_move_that_dies_at_any_step_is_finished_by_the_next(stored, tmp_path, 
 
 def test_a_move_within_a_bucket(stored, tmp_path, monkeypatch):
     with Cluster(tmp_path) as cluster:
-        for name, value in (s3_variables(cluster.minio().url) | {"no_proxy": "127.0.0.1"}).items():
-            monkeypatch.setenv(name, cluster.env.get(name, value))
+        for name, value in (s3_variables(cluster.s3().url) | {"no_proxy": "127.0.0.1"}).items():
+            monkeypatch.setenv(name, value)
         monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
         with opened(stored) as (folder, _), opened(url := cluster.env["SCOPEWISE_DATA"]) as (s3, _):
             for top in ("exams", "keys", "retained", "index"):
@@ -147,6 +147,14 @@ def test_an_open_stream_stops_the_move_before_it_begins(data, capsys):
         assert main(["move", "local", "ward", "--data", str(data)]) == 2
     assert "open streams: 1" in capsys.readouterr().err
     assert not (data / "exams" / "ward").exists()
+
+
+def test_a_waiting_delivery_stops_the_move(data, capsys):
+    destination = {"name": "ward", "kind": "fhir", "url": f"http://127.0.0.1:{free_port()}"}
+    with serving(data, destinations=[destination]) as api:
+        api.upload("surgery", frame(0), wait=100).raise_for_status()
+    assert main(["move", "local", "ward", "--data", str(data)]) == 2
+    assert "deliveries in outbox/ward: 1" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("target", ["local", "../ward", "a.b", "key:1", "0123456789abcdef" * 4])

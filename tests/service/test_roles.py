@@ -133,8 +133,12 @@ def test_a_refusal_is_worded_plainly_and_audited_once_without_the_key(callers):
     assert (
         entry.items()
         >= {
-            "action": "refuse", "status": 403, "operation": "erase_patient",
-            "owner": "ward", "role": "viewer", "key_id": owner_of("viewer:key"),
+            "action": "refuse",
+            "status": 403,
+            "operation": "erase_patient",
+            "owner": "ward",
+            "role": "viewer",
+            "key_id": owner_of("viewer:key"),
         }.items()
     )
     answer = callers["stranger"].get("/v1/Doe", headers={"Authorization": "Bearer Doe:key"})

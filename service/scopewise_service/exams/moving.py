@@ -6,6 +6,7 @@ No recording is read: a folder makes hard links, and a bucket copies within itse
 """
 
 import time
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -25,8 +26,10 @@ _UNFINISHED = {
     "arriving": "uploads being stored",
     "pending": "exams to analyse",
     "streams": "open streams",
+    "used": "uploads being stored",
+    "inbox/entries": "DICOM files waiting for their study",
 }
-"""Servers know this work by its workspace. Each folder names its entries ID.OWNER."""
+"""Servers know this work by its workspace. Each entry's name begins with ID.OWNER."""
 
 
 class WorkspaceMove:
@@ -51,8 +54,8 @@ class WorkspaceMove:
         return moved
 
     def _refuse_unfinished_work(self) -> None:
-        counts = {words: len(self._marked(folder)) for folder, words in _UNFINISHED.items()}
-        if found := ", ".join(f"{words}: {count}" for words, count in counts.items() if count):
+        counts = Counter(words for words, _ in self._unfinished())
+        if found := ", ".join(f"{words}: {count}" for words, count in counts.items()):
             raise ConflictError(
                 f"The workspace `{self._source}` has unfinished work ({found}). "
                 "Nothing was moved. Let a server finish it, and run this again."
@@ -60,7 +63,7 @@ class WorkspaceMove:
 
     def _move(self, old: Ref, new: Ref) -> bool:
         if self._is_wanted(old):
-            if any(self._files.exists(f"{folder}/{old}") for folder in _UNFINISHED):
+            if any(ref == old for _, ref in self._unfinished()):
                 raise ConflictError(
                     f"The workspace `{self._source}` is in use again, so not all was moved. "
                     "Run this again once it is idle."
@@ -106,6 +109,11 @@ class WorkspaceMove:
     def _has_arrived(self, exam_id: str) -> bool:
         return self._is_wanted(Ref(exam_id, self._target))
 
+    def _unfinished(self) -> list[tuple[str, Ref]]:
+        outboxes = (f"outbox/{destination}" for destination in self._files.names("outbox"))
+        folders = _UNFINISHED | {folder: f"deliveries in {folder}" for folder in outboxes}
+        return [(words, ref) for folder, words in folders.items() for ref in self._marked(folder)]
+
     def _marked(self, folder: str) -> list[Ref]:
-        refs = refs_among(self._files.names(folder))
+        refs = refs_among([name.partition("@")[0] for name in self._files.names(folder)])
         return [ref for ref in refs if ref.owner == self._source]

@@ -18,7 +18,9 @@ export const accessMethods = () =>
 export function askToSignIn(declineLabel) {
   if (!wasSignedIn) {
     const content = h("p", {}, "Use your hospital's account to see its exams.");
-    return ask("This server needs you to sign in", content, "Sign in", leave, declineLabel);
+    const answer = ask("This server needs you to sign in", content, "Sign in", leave, declineLabel);
+    content.closest("form").querySelector(".primary").focus();
+    return answer;
   }
   // Leaving this page would lose an unsaved review, an upload or a live exam.
   const link = h("a", { href: "auth/sign-in", target: "_blank" }, "Sign in again in a new tab");

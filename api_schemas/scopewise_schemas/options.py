@@ -3,29 +3,30 @@
 from collections.abc import Iterable
 from typing import Annotated, Any
 
-from pydantic import ConfigDict, Field, ValidationError, field_validator
+from pydantic import Field, ValidationError, field_validator
 
-from scopewise_schemas.base import Schema, Seconds, Share, Side, Stage
+from scopewise_schemas.base import Seconds, Share, Side, Stage
 from scopewise_schemas.errors import InputError, explain
+from scopewise_schemas.requests import MAX_KEYS, RequestSchema, at_most
 
 DEFAULT_SEED = 0
 STREAM_OPTIONS = ("seed", "steps", "samples", "threshold")
 """A live stream takes no other options."""
 Threshold = Annotated[float, Field(gt=0, lt=1)]
+_ONE_FOR_EACH_FILE = at_most(1000)
+"""An exam has no more stills than this."""
 
 
-class Options(Schema):
-    model_config = ConfigDict(extra="forbid")
-
+class Options(RequestSchema):
     seed: Annotated[int, Field(ge=0, lt=2**63)] = DEFAULT_SEED
     steps: Annotated[int, Field(ge=1, le=1000)] | None = None
     """This is the number of DDIM steps. The default is the bundle's."""
     samples: Annotated[int, Field(ge=1, le=1000)] | None = None
     """This counts the trajectories, or the counterfactuals, averaged in each answer."""
 
-    stages: list[Stage] | None = None
+    stages: Annotated[list[Stage] | None, _ONE_FOR_EACH_FILE] = None
     """For colposcopy stills, this lists each file's stage, in order."""
-    stage_times_s: dict[Stage, Seconds] | None = None
+    stage_times_s: Annotated[dict[Stage, Seconds] | None, at_most(MAX_KEYS)] = None
     """For a colposcopy video, this gives the time of a stage's keyframe."""
     centre: tuple[Share, Share] | None = None
     """In colposcopy, this is the os as x and y, from the keyframe's top left corner."""
@@ -36,7 +37,7 @@ class Options(Schema):
     """In colposcopy, 12 o'clock lies this far clockwise from the picture's top."""
     mirrored: bool = False
     """In colposcopy, the picture is a mirror image, so its hours run anticlockwise."""
-    sides: list[Side] | None = None
+    sides: Annotated[list[Side] | None, _ONE_FOR_EACH_FILE] = None
     """In mammography, this lists each file's side, in order. DICOM files may state it."""
     threshold: Threshold | None = None
     """In colonoscopy, and with `outlines`, a score from this up is a finding. The default is the

@@ -3,7 +3,7 @@
 from datetime import datetime
 from enum import StrEnum
 from itertools import pairwise
-from typing import Annotated, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -16,14 +16,15 @@ from pydantic import (
 )
 
 from scopewise_schemas.base import Hour, Schema, Seconds, Side, Task
+from scopewise_schemas.requests import MAX_KEYS, RequestSchema, check_length
 from scopewise_schemas.tasks import require_every_task
 
+MAX_FINDINGS = 20_000
+"""This limits each list in a correction. An accepted answer of the model may be longer."""
+
+_FAIL_FAST = Field(fail_fast=True)
 _Name = Annotated[str, StringConstraints(strip_whitespace=True, max_length=100)]
 _SwedePoints = Annotated[int, Field(ge=0, le=2)]
-
-
-class _Strict(Schema):
-    model_config = ConfigDict(extra="forbid")
 
 
 class Verdict(StrEnum):
@@ -33,7 +34,7 @@ class Verdict(StrEnum):
     """The exam can't be labelled, and stays out of datasets."""
 
 
-class Span(_Strict):
+class Span(RequestSchema):
     start_s: Seconds
     end_s: Seconds
 
@@ -42,7 +43,7 @@ class PhaseSpan(Span):
     phase: str
 
 
-class SideLabel(_Strict):
+class SideLabel(RequestSchema):
     side: Side
     malignant: bool
 
@@ -59,27 +60,29 @@ def _in_order(spans: list[_Span]) -> list[_Span]:
     return ordered
 
 
-class ColposcopyFindings(_Strict):
+class ColposcopyFindings(RequestSchema):
     task: Literal[Task.COLPOSCOPY] = Task.COLPOSCOPY
-    biopsy_hours: Annotated[list[Hour], AfterValidator(lambda hours: sorted(set(hours)))]
+    biopsy_hours: Annotated[
+        list[Hour], _FAIL_FAST, AfterValidator(lambda hours: sorted(set(hours)))
+    ]
     """The hours are those of the result's dial. An empty list means no biopsy."""
 
 
-class ColonoscopyFindings(_Strict):
+class ColonoscopyFindings(RequestSchema):
     task: Literal[Task.COLONOSCOPY] = Task.COLONOSCOPY
-    episodes: Annotated[list[Span], AfterValidator(_in_order)]
+    episodes: Annotated[list[Span], _FAIL_FAST, AfterValidator(_in_order)]
     """These cover every time in which a polyp is in view."""
 
 
-class SurgeryFindings(_Strict):
+class SurgeryFindings(RequestSchema):
     task: Literal[Task.SURGERY] = Task.SURGERY
-    segments: Annotated[list[PhaseSpan], Field(min_length=1), AfterValidator(_in_order)]
+    segments: Annotated[list[PhaseSpan], Field(min_length=1), _FAIL_FAST, AfterValidator(_in_order)]
     """The time between segments has no label."""
 
 
-class MammographyFindings(_Strict):
+class MammographyFindings(RequestSchema):
     task: Literal[Task.MAMMOGRAPHY] = Task.MAMMOGRAPHY
-    sides: list[SideLabel]
+    sides: Annotated[list[SideLabel], _FAIL_FAST]
 
 
 Findings = Annotated[
@@ -89,7 +92,7 @@ Findings = Annotated[
 require_every_task(Findings, "Findings")
 
 
-class SwedeScore(_Strict):
+class SwedeScore(RequestSchema):
     """Holds the five items of the Swede score. A score that lacks one has no meaningful total."""
 
     aceto_uptake: _SwedePoints
@@ -106,7 +109,7 @@ class SwedeScore(_Strict):
         return sum(info.data.values())
 
 
-class ColposcopyAssessment(_Strict):
+class ColposcopyAssessment(RequestSchema):
     """Holds what the colposcopist saw, in IFCPC 2011's terms. No part of it comes from a model."""
 
     adequacy: Literal["adequate", "inadequate"] | None = None
@@ -159,7 +162,7 @@ class AssessmentEntry(Schema):
     text: str
 
 
-class _Opinion(_Strict):
+class _Opinion(RequestSchema):
     verdict: Verdict
     reviewer: _Name = ""
     """A signed-in person's verified name replaces this. Any other is kept as typed."""
@@ -174,7 +177,16 @@ class _Opinion(_Strict):
 
 class NewReview(_Opinion):
     findings: Findings | None = None
-    """They are given with the verdict `corrected`, and with no other."""
+    """They are given with the verdict `corrected`, and with no other. A list in them holds up to
+    20,000 entries."""
+
+    @field_validator("findings", mode="before")
+    @classmethod
+    def _has_short_lists(cls, findings: Any) -> Any:
+        if isinstance(check_length(findings, MAX_KEYS), dict):
+            for name, value in findings.items():
+                check_length(value, MAX_FINDINGS, name)
+        return findings
 
     @model_validator(mode="after")
     def _findings_fit_verdict(self) -> Self:

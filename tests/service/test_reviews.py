@@ -1,11 +1,17 @@
 import io
 import json
+import shutil
 
 import pytest
 from PIL import Image
 
+from scopewise_schemas.errors import InputError
+from scopewise_schemas.options import parse_options
+from scopewise_schemas.reviews import MAX_FINDINGS, Review
 from scopewise_service.app import MAX_JSON_BYTES
+from scopewise_service.exams.store import ExamStore
 from tests.service.harness import frame
+from tests.service.reports import made
 
 
 def phases(*segments):
@@ -30,7 +36,7 @@ def test_every_review_is_kept_beside_the_unchanged_result_until_the_exam_is_eras
 
     assert (accepted.status_code, accepted.json()["patient"]) == (201, "P-0815")
     assert accepted.json()["findings"]["segments"] == exam["result"]["segments"]
-    assert api.get(f"{url}/reviews").json() == {"reviews": [corrected.json(), accepted.json()]}
+    assert api.get(f"{url}/reviews").json()["reviews"] == [corrected.json(), accepted.json()]
     assert api.get(url).json() == exam | {"verdict": "corrected"}
     assert api.get("/v1/exams?limit=1").json()["exams"][0]["verdict"] == "corrected"
 
@@ -64,7 +70,73 @@ def test_a_review_that_does_not_fit_is_refused_with_its_cause(api, reviews_url, 
 
     assert response.status_code == 422
     assert cause in response.json()["detail"]
-    assert api.get(reviews_url).json() == {"reviews": []}
+    assert api.get(reviews_url).json()["reviews"] == []
+
+
+@pytest.mark.parametrize(
+    ("findings", "cause"),
+    [
+        ({"segments": [{}] * 300_000}, "the limit is 20,000"),
+        ({"segments": [{}] * MAX_FINDINGS}, "start_s: Field required"),
+        ({"segments": [dict.fromkeys(map(str, range(100_000)))]}, "the limit is 100"),
+        (dict.fromkeys(map(str, range(100_000))), "the limit is 100"),
+    ],
+)
+def test_a_flood_of_faults_gets_a_short_refusal(api, reviews_url, findings, cause):
+    body = {"verdict": "corrected", "findings": {"task": "surgery", **findings}}
+
+    response = api.post(reviews_url, json=body)
+
+    assert (response.status_code, cause in response.json()["detail"]) == (422, True)
+    assert "more" not in response.json()["detail"]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"stages": ["x"] * 1001},
+        {"sides": ["x"] * 1001},
+        {"stage_times_s": dict.fromkeys(map(str, range(101)))},
+        dict.fromkeys(map(str, range(101))),
+    ],
+)
+def test_oversized_options_are_refused_by_their_length(options):
+    with pytest.raises(InputError, match=r"^[^;]*the limit is (100|1,000)$"):
+        parse_options(json.dumps(options))
+
+
+def test_a_stored_review_past_the_limit_opens():
+    spans = [{"start_s": at, "end_s": at + 1} for at in range(MAX_FINDINGS + 1)]
+    stored = made.review("accepted", {"task": "colonoscopy", "episodes": spans}).model_dump_json()
+
+    assert len(Review.model_validate_json(stored).findings.episodes) == MAX_FINDINGS + 1
+
+
+def test_a_long_exam_is_reviewed_and_summed_up_and_its_damage_is_named(api):
+    exam = analysed(api)
+    url, (path,) = f"/v1/exams/{exam['id']}", api.folder_of(exam).glob("answers/*/result.json")
+    path.write_text(long := made.surgery(duration_s=300).model_dump_json())
+
+    assert len(long) > 2**18
+    assert len(review(api, exam)["findings"]["segments"]) == 60
+    assert api.get(f"{url}/summary").json()["reviews"][0]["verdict"] == "accepted"
+    assert "past the end" in review(api, exam, **phases(("Phase1", 0, 301)))["detail"]
+    path.write_text(long.replace('"steps"', '"steps":1,"other"'))
+    assert api.get(f"{url}/report?format=csv").json()["code"] == "damaged"
+    api.delete(url)
+
+
+def test_a_review_of_an_exam_that_is_being_erased_is_not_found(api, monkeypatch):
+    exam, outcome = analysed(api), ExamStore.outcome
+
+    def erased_first(store, ref, record):
+        if ref.id == exam["id"]:
+            shutil.rmtree(api.folder_of(exam), ignore_errors=True)
+        return outcome(store, ref, record)
+
+    monkeypatch.setattr(ExamStore, "outcome", erased_first)
+
+    assert review(api, exam)["status"] == 404
 
 
 def test_a_body_past_the_limit_is_refused(api, reviews_url):

@@ -1,10 +1,28 @@
-"""Checks clinicians' reviews against results. `datasets` exports the reviewed exams."""
+"""Checks clinicians' reviews against results. `archive` exports the reviewed exams."""
+
+from datetime import UTC, datetime
 
 from scopewise_schemas.errors import InputError
 from scopewise_schemas.results import Result
 from scopewise_schemas.reviews import Findings, NewReview, Verdict
 from scopewise_service.errors import ConflictError
+from scopewise_service.exams.records import ReviewRecord
+from scopewise_service.reports.rendering import parse_result
+from scopewise_service.storage.files import dump
 from scopewise_service.tasks import TASKS
+
+
+def complete_review(given: bytes, stored: bytes, fields: dict[str, str]) -> bytes:
+    """Check a `NewReview` against a result, and return its `ReviewRecord`. All three are JSON."""
+    review, result = NewReview.model_validate_json(given), parse_result(stored)
+    check_reviewable(review, result)
+    record = ReviewRecord(
+        **dict(review) | {"findings": findings_of(review, result)} | fields,
+        format=1,
+        created_at=datetime.now(UTC),
+        by_phantom_model=any(notice.code == "phantom_model" for notice in result.warnings),
+    )
+    return dump(record)
 
 
 def check_reviewable(review: NewReview, result: Result) -> None:

@@ -1,22 +1,31 @@
 """Takes reviews of results, and exports the reviewed exams as datasets."""
 
-from datetime import UTC, datetime
 from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request
+from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 
 from scopewise_schemas.base import Task
-from scopewise_schemas.reviews import AssessmentForm, DatasetSummary, NewReview, Review, ReviewList
+from scopewise_schemas.reviews import (
+    AssessmentForm,
+    DatasetSummary,
+    NewReview,
+    Review,
+    ReviewList,
+)
 from scopewise_service.auth import DOCUMENTED_KEY, VIEWER, Admin, Clinician, CurrentCaller, Viewer
 from scopewise_service.errors import ConflictError, NotFoundError, binary, documented
 from scopewise_service.exams.records import ReviewRecord
 from scopewise_service.exams.store import EXAMS_PATH
 from scopewise_service.ids import Ref
 from scopewise_service.lifecycle import CurrentService
-from scopewise_service.reviews import check_reviewable, findings_of
-from scopewise_service.reviews.datasets import select, zipped
+from scopewise_service.reviews import complete_review
+from scopewise_service.reviews.archive import DatasetArchive
+from scopewise_service.reviews.datasets import select
+from scopewise_service.reviews.pseudonyms import Pseudonyms, read_key
+from scopewise_service.storage.files import dump
 from scopewise_service.tasks import TASKS
 
 router = APIRouter(tags=["reviews"], dependencies=[DOCUMENTED_KEY])
@@ -35,7 +44,7 @@ _Phantoms = Annotated[bool, Query(description="Also take exams that a phantom mo
         }
     ),
 )
-def create_review(
+async def create_review(
     exam_id: str,
     review: NewReview,
     request: Request,
@@ -45,19 +54,17 @@ def create_review(
 ) -> Review:
     """Accept, correct or reject a result. The model's answer and earlier reviews are kept."""
     ref = Ref(exam_id, owner)
-    exam = service.store.record(ref)
-    result = service.store.parsed_result(ref, exam)
-    check_reviewable(review, result)
-    patient = review.patient or service.store.patient_code(ref, exam)
-    signed = {"reviewer": caller.name, "signed_in_as": caller.subject} if caller.subject else {}
-    record = ReviewRecord(
-        **dict(review) | {"findings": findings_of(review, result), "patient": patient} | signed,
-        format=1,
-        created_at=datetime.now(UTC),
-        by_phantom_model=any(notice.code == "phantom_model" for notice in result.warnings),
-    )
-    service.store.add_review(ref, record)
-    service.audit.record("review", request, ref)
+    exam, result = await run_in_threadpool(service.reports.answered, ref, "result")
+    code = review.patient or await run_in_threadpool(service.store.patient_code, ref, exam)
+    fields = {"patient": code}
+    if caller.subject:
+        fields |= {"reviewer": caller.name, "signed_in_as": caller.subject}
+    given = await run_in_threadpool(dump, review)
+    work = partial(complete_review, given, result, fields)
+    completed = await service.reports.renderer.run(work, given, result)
+    record = await run_in_threadpool(ReviewRecord.model_validate_json, completed)
+    await run_in_threadpool(service.store.add_review, ref, record)
+    await run_in_threadpool(service.audit.record, "review", request, ref)
     return record
 
 
@@ -106,12 +113,11 @@ def export_dataset(
     if not selection.exams:
         counts = (f" Left out ({why}): {count}." for why, count in selection.left_out.items())
         raise ConflictError(f"There is no reviewed {task} exam to export.{''.join(counts)}")
-    audit, give_way = (
-        partial(service.audit.record, "export", request),
-        service.priority.yield_to_streams,
-    )
+    pseudonyms = Pseudonyms(read_key(service.settings, service.files), owner)
+    archive = DatasetArchive(service.store, service.reports, service.scratch, pseudonyms)
+    audit = partial(service.audit.record, "export", request)
     return StreamingResponse(
-        zipped(selection, service.store, service.scratch, audit, give_way),
+        archive.zipped(selection, audit, service.priority.yield_to_streams),
         media_type="application/zip",
         headers={"Content-Disposition": f'attachment; filename="{task}-reviewed.zip"'},
     )

@@ -177,7 +177,7 @@ def test_every_code_is_the_standards_or_documented():
     values = [*base.BOX, *(value for module in modules for value in vars(module).values())]
     values += [item for value in values if isinstance(value, dict) for item in value.values()]
     concepts = {value for value in values if isinstance(value, base.Concept)}
-    manual = (Path(__file__).parents[3] / "docs" / "api.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[3] / "docs" / "reports.md").read_text(encoding="utf-8")
 
     assert len(concepts) >= 21
     for concept in concepts:

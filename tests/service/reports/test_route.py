@@ -53,14 +53,14 @@ def exam(api, source):
     ("form", "media_type"),
     [("html", "text/html"), ("csv", "text/csv"), ("fhir", "application/fhir+json")],
 )
-def test_only_the_dicom_report_names_the_patient(api, exam, form, media_type):
+def test_a_report_names_the_files_patient_but_not_in_its_headers(api, exam, form, media_type):
     response = report(api, exam, format=form)
 
     assert response.headers["content-type"].startswith(media_type)
     assert "colposcopy-phantom" in response.text
-    for text in (response.text, str(exam), api.get("/v1/exams").text):
-        assert STUDY["PatientID"] not in text
-        assert STUDY["PatientName"] not in text
+    for keyword in ("PatientID", "PatientName"):
+        assert STUDY[keyword] in response.text
+        assert STUDY[keyword] not in str(response.headers)
 
 
 def test_the_dicom_report_joins_the_study_of_an_upload_that_has_been_erased(api, exam, source):
@@ -77,6 +77,18 @@ def test_the_dicom_report_joins_the_study_of_an_upload_that_has_been_erased(api,
     assert instance.ReferencedSOPInstanceUID == dcmread(source).SOPInstanceUID
 
 
+def test_a_damaged_earlier_review_does_not_take_the_next_ones_uid(api):
+    exam = api.upload("surgery", frame(4), wait=60).json()
+    uids = []
+    for verdict in ("accepted", "rejected"):
+        api.post(f"/v1/exams/{exam['id']}/reviews", json={"verdict": verdict}).raise_for_status()
+        uids.append(dcmread(io.BytesIO(report(api, exam, format="dicom").content)).SOPInstanceUID)
+    min((api.folder_of(exam) / "reviews").iterdir()).write_text("{")
+
+    assert dcmread(io.BytesIO(report(api, exam, format="dicom").content)).SOPInstanceUID == uids[1]
+    assert uids[0] != uids[1]
+
+
 def test_two_patients_files_join_no_study(tmp_path, source):
     picture = OPERATION.picture(0)
     other = dicom_still(tmp_path / "b.dcm", picture, **STUDY | {"PatientID": "ID-0815"})
@@ -84,7 +96,7 @@ def test_two_patients_files_join_no_study(tmp_path, source):
     (tmp_path / "d.jpg").write_bytes(frame(0))
 
     assert read_study([source, other]) is None
-    assert read_study([source, bare]) is None
+    assert read_study([source, bare]).attributes["PatientID"] == STUDY["PatientID"]
     assert read_study([tmp_path / "d.jpg"]) is None
     assert len(read_study([tmp_path / "d.jpg", source]).instances) == 1
     assert read_study([bare]).model_dump() == {"attributes": {}, "instances": []}
@@ -94,7 +106,7 @@ def test_the_page_is_the_default_and_holds_its_pictures(api, exam):
     assert report(api, exam).text.count('src="data:image/jpeg') >= 2
 
 
-def test_the_pdf_holds_the_pages_pictures_and_does_not_name_the_patient(api, exam):
+def test_the_pdf_holds_the_pages_pictures_and_names_the_patient(api, exam):
     response = report(api, exam, format="pdf")
 
     pages = PdfDocument(response.content)
@@ -102,7 +114,7 @@ def test_the_pdf_holds_the_pages_pictures_and_does_not_name_the_patient(api, exa
     assert response.headers["content-type"] == "application/pdf"
     assert response.headers["content-disposition"].endswith(f'{exam["id"]}.pdf"')
     assert len(pictures) == report(api, exam).text.count('src="data:image/')
-    assert STUDY["PatientID"] not in text_of("pdf", response.content)
+    assert STUDY["PatientID"] in text_of("pdf", response.content)
 
 
 def test_an_ended_stream_has_a_report(api):

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from rich.console import Console
 from rich.table import Table
@@ -13,16 +13,19 @@ from rich.text import Text
 from typer import Argument, Option
 
 from scopewise.cli.batch import analyze_each, find_recordings
+from scopewise.cli.exams import Accession, BirthDate, Operator, PatientId, PatientName, patient_from
 from scopewise.cli.output import note, print_json, progress_bar
 from scopewise_schemas.base import Task
 from scopewise_schemas.errors import InputError
 from scopewise_schemas.options import Options, parse_options
+from scopewise_schemas.patients import Patient
 from scopewise_schemas.reports import ReportFormat
 from scopewise_schemas.results import Image, Result
 
 if TYPE_CHECKING:
     from scopewise.api import LocalModel
     from scopewise.client import Client
+    from scopewise_service.exams.records import PatientRecord, Study
 
 Progress = Callable[[float], None]
 ReportWriter = Callable[[ReportFormat, Path], None]
@@ -46,9 +49,17 @@ def analyze(
     each: Annotated[
         bool, Option("--each", help="Give each recording a result of its own, under --out.")
     ] = False,
+    patient_id: PatientId = None,
+    patient_name: PatientName = None,
+    birth_date: BirthDate = None,
+    accession: Accession = None,
+    operator: Operator = None,
 ) -> None:
     """Analyse a recording and print the result."""
     chosen, reports = parse_options(options), report or []
+    patient = patient_from(patient_id, patient_name, birth_date, accession, operator)
+    if each and patient.keys() - {"operator"}:
+        raise InputError("--each would give every recording this patient. Analyse them one by one.")
     for position, path in enumerate(files, 1):
         if not (path.is_file() or (each and path.is_dir())):
             which = f"File {position}" if len(files) > 1 else "The file"
@@ -70,15 +81,16 @@ def analyze(
             from scopewise.client import Client
 
             client = stack.enter_context(Client(server))
-            run = partial(_on_server, client, task, model, chosen, reports)
+            run = partial(_on_server, client, task, model, chosen, patient, reports)
         else:
             local = _load(task, model)
-            run = partial(_in_process, local, chosen, reports)
+            run = partial(_in_process, local, chosen, patient, reports)
         if each and out:
             version = _served_version(client, task, model) if server else local.info.sha256
             # What an earlier release has done must still count as done.
             unset = set() if chosen.hindsight else {"hindsight"}
             request = [version, chosen.model_dump(mode="json", exclude=unset), sorted(set(reports))]
+            request += [patient] if patient else []
             print_json(analyze_each(recordings, run, out, request))
             return
         with progress_bar() as bar:
@@ -121,28 +133,42 @@ def _report_path(out: Path, form: ReportFormat) -> Path:
 def _in_process(
     model: "LocalModel",
     options: Options,
+    patient: dict[str, Any],
     reports: list[ReportFormat],
     files: list[Path],
     out: Path | None,
     progress: Progress,
 ) -> Result:
     _check_video_report(reports, files, out)
+    if patient:
+        _identify(files, patient)  # A contradiction is refused before the work.
     result = model.analyze(files, progress=progress, **options.model_dump(exclude_unset=True))
     if out:
-        return _save(result, out, lambda image: image.png, reports, _report_writer(result, files))
+        write_report = _report_writer(result, files, patient)
+        return _save(result, out, lambda image: image.png, reports, write_report)
     if result.images:
         note("Add --out DIR to get the result's pictures.")
     return result.model_copy(update={"images": []})
 
 
-def _report_writer(result: Result, files: list[Path]) -> ReportWriter:
-    from scopewise_service.exams.records import read_study
+def _identify(files: list[Path], typed: dict[str, Any]) -> "tuple[Study | None, PatientRecord]":
+    from scopewise_service.exams.patients import reconcile
+    from scopewise_service.exams.records import PatientRecord, read_study
+
+    patient = reconcile(Patient(**typed), study := read_study(files))
+    return study, PatientRecord(format=1, **patient.patient_fields)
+
+
+def _report_writer(result: Result, files: list[Path], typed: dict[str, Any]) -> ReportWriter:
     from scopewise_service.ids import new_id
     from scopewise_service.reports import ExamReport, render
     from scopewise_service.reports.video import write_video_report
 
     pictures = {image.url: image.png for image in result.images}
-    report = ExamReport(new_id(), datetime.now(UTC), result, read_study(files), pictures)
+    study, patient = _identify(files, typed)
+    report = ExamReport(
+        new_id(), datetime.now(UTC), result, study, pictures, patient_record=patient
+    )
 
     def write(form: ReportFormat, path: Path) -> None:
         if form is ReportFormat.MP4:
@@ -158,15 +184,19 @@ def _on_server(
     task: Task,
     model: str | None,
     options: Options,
+    patient: dict[str, Any],
     reports: list[ReportFormat],
     files: list[Path],
     out: Path | None,
     progress: Progress,
 ) -> Result:
     _check_video_report(reports, files, out)
-    exam = client.submit(task, files, model, options)
+    # The upload is the first half of the bar.
+    exam = client.submit(
+        task, files, model, options, progress=lambda share: progress(share / 2), **patient
+    )
     try:
-        exam = client.wait(exam, progress)
+        exam = client.wait(exam, lambda share: progress(0.5 + share / 2))
     except KeyboardInterrupt:
         client.delete(exam)
         raise

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from scopewise.cli.exams import Accession, BirthDate, Operator, PatientId, PatientName, patient_from
 from scopewise.cli.output import note, print_json
 from scopewise_schemas.base import Task
 from scopewise_schemas.errors import InputError
@@ -60,6 +61,11 @@ def stream(
         list[str] | None, Option(help="NAME=VALUE for a camera or URL, such as framerate=25.")
     ] = None,
     reconnect: Annotated[float, Option(min=0, help="Seconds to wait for a lost source.")] = 30,
+    patient_id: PatientId = None,
+    patient_name: PatientName = None,
+    birth_date: BirthDate = None,
+    accession: Accession = None,
+    operator: Operator = None,
 ) -> None:
     """Send a file, a camera or a feed to a server, and print each reply as one line."""
     from scopewise.client import Client
@@ -68,11 +74,12 @@ def stream(
 
     chosen = parse_options(options).model_dump(exclude_unset=True)
     check_stream_options(chosen)
+    patient = patient_from(patient_id, patient_name, birth_date, accession, operator)
     with (
         Client(server) as client,
         # Before the stream, so that a bad source leaves nothing on the server.
         closing(_open(source, device, ffmpeg or [], reconnect)) as video,
-        client.stream(StreamQuery(task=task, model=model, **chosen)) as live,
+        client.stream(StreamQuery(task=task, model=model, **chosen), **patient) as live,
         _on_first_signal(video.stop),
     ):
         # A model with outlines keeps up with a video's own pace, but the PNG encoder doesn't.

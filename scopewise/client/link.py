@@ -2,8 +2,9 @@
 
 import socket
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
 from urllib.parse import urlencode
 
 from pydantic import TypeAdapter, ValidationError
@@ -19,7 +20,15 @@ from scopewise.client.servers import (
     detail_of,
 )
 from scopewise_schemas.errors import InputError
-from scopewise_schemas.streams import End, FrameTime, Ready, ServerMessage, StreamError, StreamQuery
+from scopewise_schemas.streams import (
+    End,
+    FrameTime,
+    Ready,
+    ServerMessage,
+    StreamError,
+    StreamPatient,
+    StreamQuery,
+)
 
 _SILENCE_S = 30
 """A server that has been silent for this long is taken for lost."""
@@ -69,6 +78,12 @@ class Link:
             if time_s is not None:
                 self._socket.send(FrameTime(time_s=time_s).model_dump_json())
             self._socket.send(file)
+
+    def send_patient(self, fields: Mapping[str, Any]) -> None:
+        with self._while_connected():
+            self._socket.send(
+                StreamPatient(type="patient", **fields).model_dump_json(exclude_unset=True)
+            )
 
     def end(self) -> None:
         with self._while_connected():

@@ -6,12 +6,14 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from typing import NamedTuple
+from typing import NamedTuple, Unpack
 
 from scopewise.client.link import Link, LinkError
+from scopewise.client.patients import PatientFields, to_body
 from scopewise.client.servers import Retries, Servers
 from scopewise_schemas.errors import InputError
 from scopewise_schemas.exams import Exam
+from scopewise_schemas.patients import TypedPatient
 from scopewise_schemas.streams import (
     FrameReply,
     Gap,
@@ -55,6 +57,7 @@ class LiveStream:
         self._next_seq = self._unanswered_seq = self._link.ready.next_seq
         self._ending = self._end_sent = self._over = False
         self._last_time: tuple[float, float] | None = None
+        self._patient: dict[str, str | None] = {}
         self.ready = self._link.ready
         self.stream_id = self.ready.stream_id
         self.reconnections = 0
@@ -84,6 +87,17 @@ class LiveStream:
             self._next_seq += 1
             try:
                 self._link.send(sent.file, sent.time_s)
+            except LinkError as error:
+                self._resume(self._link, error)
+
+    def set_patient(self, **patient: Unpack[PatientFields]) -> None:
+        """Name the stream's patient, or correct the fields that are given. None clears one."""
+        with self._lock:
+            if self._ending or self._over:
+                raise InputError("The stream has ended.")
+            self._patient |= to_body(TypedPatient, patient)
+            try:
+                self._link.send_patient(self._patient)
             except LinkError as error:
                 self._resume(self._link, error)
 
@@ -182,6 +196,8 @@ class LiveStream:
         self.reconnections += 1
         if link.ready.next_seq < self._next_seq - len(self._unsaved):
             raise InputError("The server asks for frames that this client no longer has.")
+        if self._patient:  # It has no reply, so nothing tells that it had arrived.
+            link.send_patient(self._patient)
         for sent in self._unsaved:
             if sent.seq >= link.ready.next_seq:
                 link.send(sent.file, sent.time_s)

@@ -19,6 +19,8 @@ PASSING_STATUSES = (408, 429, 502, 503, 504)
 """The same request may succeed later."""
 TIMEOUT = httpx.Timeout(600, connect=10)
 """A server takes a while to flush a large upload to its disk."""
+JOIN_TIMEOUT = httpx.Timeout(600, connect=10, read=3600)
+"""A server on S3 joins an upload's parts, and stores them again."""
 VIDEO_TIMEOUT = httpx.Timeout(600, connect=10, read=None)
 """Encoding a video may take hours, and asking again would start it anew."""
 _FROM_A_PROXY = {
@@ -36,6 +38,17 @@ class RefusedError(InputError):
     def __init__(self, detail: str, status: int) -> None:
         super().__init__(detail)
         self.status = status
+        self.retry_after_s = 0
+
+
+class UnreachableError(InputError):
+    """No answer came, or it broke off."""
+
+
+def is_passing(error: InputError) -> bool:
+    if isinstance(error, RefusedError):
+        return error.status in PASSING_STATUSES
+    return isinstance(error, UnreachableError)
 
 
 class Servers:
@@ -74,8 +87,9 @@ class Retries:
         self._deadline = time.monotonic() + patience_s
         self._failures = 0
 
-    def wait(self, failure: InputError, at_least_s: float = 0) -> None:
+    def wait(self, failure: InputError) -> None:
         """Pause, and turn to the next server. Raises once it is time to give up."""
+        at_least_s = failure.retry_after_s if isinstance(failure, RefusedError) else 0
         self._failures += 1
         hopeless = not self._servers.reached and self._failures >= len(self._servers)
         if hopeless or time.monotonic() + at_least_s > self._deadline:
@@ -133,28 +147,48 @@ class Transport:
 
     def download(self, file: BinaryIO, method: str, path: str, **body: Any) -> None:
         """Write the answer to a file as it comes. One that breaks off is begun again."""
-        if not path.startswith("/"):
-            # Joined to the address, it could name another host, which would get the key.
-            raise InputError(NOT_SCOPEWISE)
+        self.send(method, path, file, **body)
+
+    def retries(self) -> Retries:
+        return Retries(self._servers, self._patience_s)
+
+    def send(
+        self, method: str, path: str, into: BinaryIO | None = None, **body: Any
+    ) -> httpx.Response:
+        """Repeat a request until it succeeds, or fails for good."""
         retries = None
         while True:
             try:
-                response = self._try(file, method, path, **body)
-            except httpx.RequestError as error:
-                failure, pause = InputError(self._servers.unreachable(error)), ""
-            else:
-                self._servers.reached = True
+                return self.send_once(method, path, into, **body)
+            except InputError as error:
                 # The answer to an earlier try at erasing may have been lost.
-                gone = retries and method == "DELETE" and response.status_code == 404
-                if response.is_success or gone:
-                    return
-                status = response.status_code
-                failure = RefusedError(detail_of(status, response.content), status)
-                if status not in PASSING_STATUSES:
-                    raise failure
-                pause = response.headers.get("retry-after", "")
-            retries = retries or Retries(self._servers, self._patience_s)
-            retries.wait(failure, int(pause) if pause.isdecimal() else 0)
+                is_gone = isinstance(error, RefusedError) and error.status == 404
+                if is_gone and retries and method == "DELETE":
+                    return httpx.Response(204)
+                if not is_passing(error):
+                    raise
+                retries = retries or self.retries()
+                retries.wait(error)
+
+    def send_once(
+        self, method: str, path: str, into: BinaryIO | None = None, **body: Any
+    ) -> httpx.Response:
+        if not path.startswith("/"):
+            # Joined to the address, it could name another host, which would get the key.
+            raise InputError(NOT_SCOPEWISE)
+        try:
+            response = self._try(into or BytesIO(), method, path, **body)
+        except httpx.RequestError as error:
+            raise UnreachableError(self._servers.unreachable(error)) from None
+        self._servers.reached = True
+        if response.is_success:
+            return response
+        refusal = RefusedError(
+            detail_of(response.status_code, response.content), response.status_code
+        )
+        if (pause := response.headers.get("retry-after", "")).isdecimal():
+            refusal.retry_after_s = int(pause)
+        raise refusal
 
     def _try(self, file: BinaryIO, method: str, path: str, **body: Any) -> httpx.Response:
         file.seek(0)

@@ -133,6 +133,6 @@ def test_the_upload_form_is_declared_with_its_files_as_binary(document):
     body = document["paths"]["/v1/exams"]["post"]["requestBody"]["content"]["multipart/form-data"]
     form = document["components"]["schemas"][body["schema"]["$ref"].rpartition("/")[2]]
 
-    assert form["properties"].keys() == {"task", "file", "model", "options"}
-    assert form["required"] == ["task", "file"]
+    assert list(form["properties"])[:5] == ["task", "file", "model", "options", "upload"]
+    assert form["required"] == ["task"]
     assert form["properties"]["file"]["items"] == BINARY

@@ -50,10 +50,9 @@ class ExamIntake:
         scratch: Scratch,
         uploads: ResumableUploads,
         priority: LivePriority,
-        sweeper: RetentionSweeper | None = None,
+        sweeper: RetentionSweeper,
     ) -> None:
-        self._settings, self._store = settings, store
-        self._sweeper = sweeper or RetentionSweeper(store._files)
+        self._settings, self._store, self._sweeper = settings, store, sweeper
         self._models, self._scratch, self._uploads = models, scratch, uploads
         self._priority, self._store_limiter = priority, CapacityLimiter(_STORED_AT_ONCE)
         self._queue = QueueLimit(settings.max_queued_exams, store)

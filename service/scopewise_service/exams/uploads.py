@@ -203,8 +203,10 @@ class UploadParser(FormFields):
         if self._file:
             self.close()
         else:
+            # Any other field's own check refuses a garbled value, and lists the right ones.
+            errors = "strict" if self._part_name in TypedPatient.model_fields else "replace"
             try:
-                self.add(self._part_name, self._text.decode())
+                self.add(self._part_name, self._text.decode(errors=errors))
             except UnicodeDecodeError:
                 raise InputError(f"The field `{self._part_name}` is not UTF-8.") from None
         self._part_name = ""

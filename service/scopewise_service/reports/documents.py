@@ -6,6 +6,7 @@ import math
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from itertools import chain, pairwise, starmap
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -85,11 +86,12 @@ def _with_stretches(rows: Iterable[Row], stretches: Sequence[Stretch]) -> Iterat
 def to_csv(rows: Iterable[Row]) -> bytes:
     """Write rows under the first one's keys. `scopewise analyze --each` uses it too."""
     sheet = io.StringIO()
-    writer = csv.writer(sheet)
+    # Most cells are the same on every row.
+    writer, cell = csv.writer(sheet), lru_cache(1024, typed=True)(_cell)
     for position, row in enumerate(rows):
         if not position:
-            writer.writerow(map(_cell, row))
-        writer.writerow(map(_cell, row.values()))
+            writer.writerow(map(cell, row))
+        writer.writerow(map(cell, row.values()))
     text = sheet.getvalue()
     # Excel needs the byte order mark to read UTF-8. Other readers trip over it.
     return text.encode("utf-8" if text.isascii() else "utf-8-sig")

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import ConfigDict, Field
 
 from scopewise_schemas.base import Schema, Seconds, Task
+from scopewise_schemas.patients import TypedPatient
 from scopewise_schemas.results import Episode, FrameScore, Model, Notice, Phase, Segment, Stretch
 
 
@@ -32,6 +33,12 @@ class FrameTime(Schema):
 
     type: Literal["frame"] = "frame"
     time_s: Seconds
+
+
+class StreamPatient(TypedPatient):
+    """Names the stream's patient and order. A later one corrects the fields that it holds."""
+
+    type: Literal["patient"] = "patient"
 
 
 class End(Schema):
@@ -124,5 +131,5 @@ class Summary(Schema):
 
 
 FrameReply = PhaseReply | PolypReply | NotAssessed | Skipped | StreamError
-ClientMessage = Annotated[FrameTime | End, Field(discriminator="type")]
+ClientMessage = Annotated[FrameTime | StreamPatient | End, Field(discriminator="type")]
 ServerMessage = Annotated[Ready | FrameReply | Saved | Gap | Summary, Field(discriminator="type")]

@@ -125,6 +125,12 @@ class Analyser(ABC):
                 f"The task {self.model.task} has no option {min(foreign)}.", code="bad_options"
             )
 
+    def effort(self, options: Options) -> float:
+        """Return how many times the bundle's own amount of sampling these options ask for."""
+        usual = self.manifest.schedule
+        asked = (options.steps or usual.steps) * (options.samples or usual.samples)
+        return asked / (usual.steps * usual.samples)
+
     def model_for(self, options: Options) -> Model:
         """Describe the model as it answers under these options, which may move its threshold."""
         changes = {"threshold": options.threshold} if options.threshold else {}

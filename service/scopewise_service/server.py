@@ -1,12 +1,14 @@
 """Runs the service as a process: a server under uvicorn, or a worker that only takes exams."""
 
 import asyncio
+import gc
 import logging
 import math
 import os
 import signal
 import socket
 import ssl
+import sys
 import threading
 from types import FrameType
 
@@ -16,6 +18,7 @@ from prometheus_client import start_http_server
 
 from scopewise_media.limits import MAX_LIVE_FRAME_BYTES
 from scopewise_schemas.errors import InputError
+from scopewise_service.connections import STATE_KEY, Acceptor, ClientSocket, RequestLimitMiddleware
 from scopewise_service.lifecycle import Service
 from scopewise_service.settings import Settings
 
@@ -24,6 +27,8 @@ logger = logging.getLogger(__name__)
 _LAST_STEP_S = 3
 """A request gets this long after the drain, to answer with the state that its exam was left in."""
 _GRACE_S = 8
+_SWITCH_INTERVAL_S = 0.001
+"""A frame takes the interpreter's lock dozens of times, and may wait this long each time."""
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -47,8 +52,11 @@ class Server(uvicorn.Server):
     def __init__(self, app: FastAPI, listener: socket.socket) -> None:
         self._service: Service = app.state.service
         settings = self._service.settings
+        self._acceptor = Acceptor(settings, self._service.metrics)
         config = uvicorn.Config(
-            app,
+            RequestLimitMiddleware(app, self._acceptor, settings.idle_s),
+            # uvloop would go round the sockets that note their clients' progress.
+            loop="asyncio",
             log_config=None,
             access_log=False,
             server_header=False,
@@ -77,9 +85,29 @@ class Server(uvicorn.Server):
         self._drain_s = 0.0
 
     def run_until_stopped(self) -> None:
-        self.run([self._listener])
+        sys.setswitchinterval(_SWITCH_INTERVAL_S)
+        # A full collection would stall every stream while it walks the imported libraries.
+        gc.freeze()
+        try:
+            self.run([self._listener])
+        finally:
+            gc.unfreeze()
         if self._service.failure:
             raise self._service.failure
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup([])
+        self._listener.listen(self.config.backlog)
+        accepting = self._acceptor.accept(self._listener, self._protocol_for, self.config.ssl)
+        self._accepting = asyncio.create_task(accepting)
+        self._timing_out = asyncio.create_task(self._acceptor.enforce_timeouts())
+
+    def _protocol_for(self, client: ClientSocket) -> asyncio.Protocol:
+        return self.config.http_protocol_class(  # type: ignore[call-arg]
+            config=self.config,
+            server_state=self.server_state,
+            app_state=self.lifespan.state | {STATE_KEY: client},
+        )
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         """Drain on SIGTERM, but not on Ctrl-C. Either way the exit status is 0."""
@@ -92,11 +120,16 @@ class Server(uvicorn.Server):
         if self._service.why_not_ready is None and not self._announced:
             self._announced = True
             logger.info("Ready at %s, on %s", self.url, self._service.models.provider)
+        if self._accepting.done():
+            self._accepting.result()
         return await super().on_tick(counter) or self._service.failure is not None
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self._service.stop(self._drain_s)
+        self._accepting.cancel()
+        await asyncio.wait([self._accepting])
         await super().shutdown(sockets)
+        self._timing_out.cancel()
 
 
 def check_can_work(settings: Settings) -> None:

@@ -1,5 +1,6 @@
 import gc
 import threading
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -96,9 +97,17 @@ def test_a_frame_takes_every_core_from_a_recording_but_not_from_another_frame():
 
 
 def test_no_more_frames_run_at_once_than_there_are_cores():
-    cores = ThreadBudget(2)
+    cores, running = ThreadBudget(2), []
+
+    def count_running():
+        running.append(None)
+        time.sleep(0.001)
+        at_once = len(running)
+        running.pop()
+        return at_once
+
     with ThreadPoolExecutor(16) as pool:
-        assert len(set(pool.map(cores.live, [threading.get_ident] * 200))) <= 2
+        assert max(pool.map(cores.live, [count_running] * 200)) == 2
 
 
 @pytest.mark.parametrize("name", ["surgery-starter", "colonoscopy-phantom"])

@@ -80,7 +80,8 @@ def test_a_stream_keeps_its_settings_and_cannot_be_resumed_once_ended(api, unbro
 def test_an_ended_stream_is_an_exam_without_frames(own_api, unbroken):
     go_on(own_api, stream_id := begin(own_api, 25), unbroken)
 
-    assert {path.name for path in own_api.stored_files()} == {"exam.json", "result.json"}
+    filled = (path for path in own_api.stored_files() if path.stat().st_size)
+    assert {path.name for path in filled} == {"exam.json", "result.json"}
     own_api.delete(f"/v1/exams/{stream_id}")
     assert not own_api.stored_files()
 

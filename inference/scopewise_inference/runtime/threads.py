@@ -19,7 +19,7 @@ from scopewise_inference.runtime.profiling import note
 Item = TypeVar("Item")
 Value = TypeVar("Value")
 
-_is_live = ContextVar("is_live", default=False)
+_may_spread = ContextVar("may_spread", default=True)
 
 
 def usable_cores() -> int:
@@ -36,30 +36,73 @@ def keep_libraries_to_one_thread() -> None:
     threadpoolctl.threadpool_limits(1, user_api="blas")
 
 
+class FifoSemaphore:
+    """Serves threads in the order in which they came, which `threading.Semaphore` does not."""
+
+    def __init__(self, count: int) -> None:
+        self._free, self._lock = count, threading.Lock()
+        self._waiting: deque[threading.Lock] = deque()
+
+    def acquire(self) -> None:
+        with self._lock:
+            if self._free:
+                self._free -= 1
+                return
+            self._waiting.append(turn := threading.Lock())
+            turn.acquire()
+        turn.acquire()
+
+    def release(self) -> None:
+        with self._lock:
+            if self._waiting:
+                self._waiting.popleft().release()
+            else:
+                self._free += 1
+
+
+@contextmanager
+def on_one_core() -> Iterator[None]:
+    """Keep the caller's graphs from being spread over idle cores."""
+    token = _may_spread.set(False)
+    try:
+        yield
+    finally:
+        _may_spread.reset(token)
+
+
 class ThreadBudget:
     """Gives each picture one core, which gets most done. Only a lone one is spread over all.
 
-    Live frames have threads of their own, so that none waits in line behind a recording.
+    A live frame runs in its stream's own thread, so that none waits in line behind a recording.
     """
 
     def __init__(self, count: int) -> None:
         self.count = count
-        self._for_frames = ThreadPoolExecutor(count, "frame")
+        self.for_costly_frames = FifoSemaphore(max(count - 1, 1))
+        """Frames that run at low priority take turns here, and leave a core to recordings."""
+        self._for_frames = FifoSemaphore(count)
+        self._frame_threads: set[int] = set()
         self._for_recordings = ThreadPoolExecutor(count, "recording")
         self._in_hand = Counter(frames=0, recordings=0)
         self._counting, self._spread = threading.Lock(), threading.Lock()
 
     def live(self, work: Callable[[], Value]) -> Value:
-        """Do the work on one live frame, in the order of arrival."""
-
-        def in_turn() -> Value:
-            note("queue", time.perf_counter() - asked_at)
-            _is_live.set(True)
+        with self.live_frame():
             return work()
 
-        asked_at = time.perf_counter()
+    @contextmanager
+    def live_frame(self) -> Iterator[None]:
+        """Hold a core for one live frame, in the order of arrival. Any thread may end that."""
+        asked_at, thread = time.perf_counter(), threading.get_ident()
         with self._counted("frames"):
-            return self._for_frames.submit(copy_context().run, in_turn).result()
+            self._for_frames.acquire()
+            try:
+                note("queue", time.perf_counter() - asked_at)
+                self._frame_threads.add(thread)
+                yield
+            finally:
+                self._frame_threads.discard(thread)
+                self._for_frames.release()
 
     def prefetch_map(
         self, work: Callable[[Item], Value], items: Iterable[Item]
@@ -85,8 +128,9 @@ class ThreadBudget:
     @contextmanager
     def all_if_idle(self) -> Iterator[bool]:
         """Tell whether the caller may use every core. Recordings give way to a live frame."""
-        others = self._in_hand["frames"] - 1 if _is_live.get() else self._in_hand.total()
-        is_idle = not others and self._spread.acquire(blocking=False)
+        is_live = threading.get_ident() in self._frame_threads
+        others = self._in_hand["frames"] - 1 if is_live else self._in_hand.total()
+        is_idle = not others and _may_spread.get() and self._spread.acquire(blocking=False)
         try:
             yield is_idle
         finally:

@@ -20,6 +20,8 @@ from scopewise_schemas.streams import (
     StreamError,
 )
 from scopewise_service.live.recovery import Journal, StreamCheckpoint, StreamHeader
+from scopewise_service.live.scheduling import FairShare, FrameCancelledError
+from scopewise_service.priority import LivePriority
 
 logger = logging.getLogger(__name__)
 
@@ -33,13 +35,16 @@ class LiveFrame:
 
 
 class Stream:
-    def __init__(self, analyser: Analyser, header: StreamHeader, journal: Journal) -> None:
+    def __init__(
+        self, analyser: Analyser, header: StreamHeader, journal: Journal, priority: LivePriority
+    ) -> None:
         self.header, self.journal = header, journal
         self.model = analyser.model_for(header.options)
         self.next_seq = 0
-        self._threads, self._least_side = analyser.threads, analyser.least_side
+        self._least_side = analyser.least_side
         self._task = live_task(header.model.task)
         self._tracker = self._task.tracker(analyser, header.options)
+        self.share = FairShare(analyser, header.options, priority)
         self._kept_step = -1
         self._time_s = 0.0
         self._arrived_at: float | None = None
@@ -92,6 +97,8 @@ class Stream:
             found = self._assess(frame, seq, time_s) if advances or not behind else None
         except InputError as error:
             return StreamError(seq=seq, detail=str(error), code=error.code)
+        except FrameCancelledError:
+            raise
         except Exception:
             logger.exception("A live frame failed")
             return StreamError(
@@ -133,13 +140,10 @@ class Stream:
     def _assess(self, frame: LiveFrame, seq: int, time_s: float) -> LiveFinding | NotAssessed:
         if len(frame.file) > MAX_LIVE_FRAME_BYTES:
             raise LimitError(f"The frame is past the limit of {MAX_LIVE_FRAME_BYTES:,} bytes.")
-
-        def decode_and_feed() -> LiveFinding | str:
+        with self.share.frame():
             with step("decode"):
                 picture = decode_picture(frame.file, self._least_side)
-            return self._tracker.feed(picture, time_s)
-
-        found = self._threads.live(decode_and_feed)
+            found = self._tracker.feed(picture, time_s)
         return (
             NotAssessed(seq=seq, time_s=time_s, reason=found) if isinstance(found, str) else found
         )

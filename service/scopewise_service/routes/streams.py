@@ -6,6 +6,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import TypeVar
 
 import anyio
@@ -14,14 +15,16 @@ from fastapi.websockets import WebSocketState
 from pydantic import TypeAdapter, ValidationError
 
 from scopewise_inference.runtime.profiling import Profile
-from scopewise_schemas.errors import InputError, explain
+from scopewise_schemas.errors import InputError, LimitError, explain
 from scopewise_schemas.streams import (
     ClientMessage,
     End,
     FrameReply,
+    FrameTime,
     Saved,
     ServerMessage,
     StreamError,
+    StreamPatient,
     StreamQuery,
     Summary,
 )
@@ -40,7 +43,9 @@ _BYTES_PER_MESSAGE = 1024
 """This is charged on top of a frame's size, so that tiny messages can't pile up without bound."""
 _BEHIND_AFTER_S = 0.1
 """The server is behind when a frame has waited this long and a newer one has come."""
-_CHECK_HELD_EVERY_S = 0.25
+_WATCH_EVERY_S = 0.25
+_MAX_TEXT_LENGTH = 16_384
+_BAD_PATIENT = "bad_patient"
 _CLIENT_MESSAGE: TypeAdapter[ClientMessage] = TypeAdapter(ClientMessage)
 _Value = TypeVar("_Value")
 ReceivedMessage = LiveFrame | StreamError | End
@@ -76,6 +81,19 @@ def _parse_query(socket: WebSocket) -> StreamQuery:
         return StreamQuery.model_validate(dict(socket.query_params))
     except ValidationError as error:
         raise InputError(f"The query is not valid: {explain(error)}", code="bad_request") from None
+
+
+def _parse_text(text: str) -> ClientMessage | StreamError:
+    if len(text) > _MAX_TEXT_LENGTH:
+        detail = f"The text is past the limit of {_MAX_TEXT_LENGTH:,} characters."
+        return StreamError(detail=detail, code=LimitError.code)
+    try:
+        return _CLIENT_MESSAGE.validate_json(text)
+    except ValidationError as error:
+        cause = explain(error)[:200]
+        if error.errors()[0]["loc"][:1] == ("patient",):
+            return StreamError(detail=f"The patient is not valid: {cause}", code=_BAD_PATIENT)
+        return StreamError(detail=f"The text is not valid: {cause}")
 
 
 class ReceiveQueue:
@@ -120,10 +138,15 @@ class Connection:
     async def serve(self, owner: str, query: StreamQuery) -> None:
         streams, ref = self._service.streams, Ref(query.stream_id or new_id(), owner)
         self._service.refuse_if_stopping()
-        with streams.slot(ref):
-            opener = streams.resume if query.stream_id else streams.start
-            stream = await self._in_thread(lambda: opener(ref, query))
-            self._service.audit.record("resume" if query.stream_id else "stream", self._socket, ref)
+        resumes = bool(query.stream_id)
+        opener = streams.find if resumes else streams.new
+        stream = await self._in_thread(lambda: opener(ref, query))
+        with streams.admission.slot(ref, stream.share, resumes=resumes):
+            if resumes:
+                await self._in_thread(lambda: streams.resume(stream, query.from_seq))
+            else:
+                await self._in_thread(lambda: streams.start(stream))
+            self._service.audit.record("resume" if resumes else "stream", self._socket, ref)
             await self.send(stream.ready_message())
             end = await self._answer_until_end(stream, query)
             end_s = stream.end_s(end.time_s)
@@ -144,37 +167,46 @@ class Connection:
     async def _answer_until_end(self, stream: Stream, query: StreamQuery) -> End:
         try:
             async with anyio.create_task_group() as tasks:
-                tasks.start_soon(self._read)
+                tasks.start_soon(self._read, stream)
                 tasks.start_soon(self._watch, stream)
                 end = await self._answer(stream, query)
                 tasks.cancel_scope.cancel()
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
+        finally:
+            await stream.share.close()
         return end
 
-    async def _read(self) -> None:
+    async def _read(self, stream: Stream) -> None:
         stated_time_s = None
         while (received := await self._socket.receive())["type"] == "websocket.receive":
-            time_s, stated_time_s = stated_time_s, None
             if (file := received.get("bytes")) is not None:
-                await self._received.put(LiveFrame(file, time_s, time.monotonic()))
+                await self._received.put(LiveFrame(file, stated_time_s, time.monotonic()))
+                stated_time_s = None
                 continue
-            try:
-                message = _CLIENT_MESSAGE.validate_json(received["text"])
-            except ValidationError as error:
-                detail = f"The text is not valid: {explain(error)[:200]}"
-                await self._received.put(StreamError(detail=detail))
-                continue
-            if isinstance(message, End):
-                return await self._received.put(message)
-            stated_time_s = message.time_s
+            match message := _parse_text(received["text"]):
+                case FrameTime():
+                    stated_time_s = message.time_s
+                case StreamPatient():
+                    # It is saved at once, since a lost connection takes the queue with it.
+                    changes = message.model_dump(exclude_unset=True, exclude={"type"})
+                    await self._in_thread(partial(stream.journal.correct_patient, changes))
+                case End():
+                    return await self._received.put(message)
+                case StreamError():
+                    stated_time_s = stated_time_s if message.code == _BAD_PATIENT else None
+                    await self._received.put(message)
         raise WebSocketDisconnect
 
     async def _watch(self, stream: Stream) -> None:
+        """Notice a frame that is stuck in one long step, and another connection to the stream."""
         while True:
-            await anyio.sleep(_CHECK_HELD_EVERY_S)
-            with suppress(OSError):  # Saving will tell, if storage stays away.
-                await self._in_thread(stream.journal.check_held)
+            await anyio.sleep(_WATCH_EVERY_S)
+            stream.share.demote_if_costly()
+            # Saving tells the same, and also if storage stays away.
+            if time.monotonic() - stream.journal.saved_at > 2 * _WATCH_EVERY_S:
+                with suppress(OSError):
+                    await self._in_thread(stream.journal.check_held)
 
     async def _answer(self, stream: Stream, query: StreamQuery) -> End:
         settings = self._service.settings
@@ -203,8 +235,7 @@ class Connection:
         behind = self._received.frames_waiting > 0 and waited_s > _BEHIND_AFTER_S
         profile = Profile()
         profile.seconds["queue"] = waited_s
-        with self._service.priority.live(), profile.watching():
-            reply = await self._in_thread(lambda: stream.answer(frame, behind=behind))
+        reply = await stream.share.run(lambda: stream.answer(frame, behind=behind), profile)
         self._service.metrics.frame_answered(reply, profile, frame.arrived_at)
         return reply
 

@@ -2,7 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Most of what is installed is never imported, and compiling it all takes minutes.
 INSTALL := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable
-TEST_PACKAGES := redis-server chromium dcmtk nginx fonts-liberation orthanc orthanc-dicomweb
+TEST_PACKAGES := redis-server chromium dcmtk nginx fonts-liberation orthanc orthanc-dicomweb \
+	gcc libc6-dev
 
 # Since pip compiles nothing, this would make each process that a test starts compile its imports.
 unexport PYTHONDONTWRITEBYTECODE
@@ -34,7 +35,7 @@ constraints:
 
 # What the tests start besides the server. Those that need MediaMTX or MinIO are skipped without it.
 test-programs: | $(BIN)/pip
-	@(for program in redis-server chromium dsrdump nginx Orthanc; do \
+	@(for program in redis-server chromium dsrdump nginx Orthanc cc; do \
 		PATH=$$PATH:/usr/sbin command -v $$program || exit; done) >/dev/null \
 		|| (apt-get update -qq && apt-get install -y -qq --no-install-recommends $(TEST_PACKAGES)) \
 		|| (echo "Install what the tests need: $(TEST_PACKAGES)." >&2 && false)

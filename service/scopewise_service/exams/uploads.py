@@ -41,7 +41,8 @@ def _patient_last(schema: dict[str, Any]) -> None:
 class UploadForm(TypedPatient):
     """Holds the fields of a multipart upload. Text fields that come first are checked first."""
 
-    model_config = ConfigDict(json_schema_extra=_patient_last)
+    # `FormFields` refuses an unknown field, and the released schema does not say so.
+    model_config = ConfigDict(extra="ignore", json_schema_extra=_patient_last)
 
     task: Task
     file: list[Annotated[Path, WithJsonSchema({"type": "string", "format": "binary"})]] = Field(

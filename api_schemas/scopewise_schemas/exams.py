@@ -89,7 +89,7 @@ class ExamPage(Schema):
 
 
 class Rerun(RequestSchema):
-    model: Annotated[str, Field(max_length=200)] | None = None
+    model: str | None = None
     """The default is the earlier exam's model."""
     options: Options | None = None
     """They replace the earlier exam's as a whole. By default, those are used again."""

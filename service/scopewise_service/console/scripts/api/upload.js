@@ -25,6 +25,7 @@ export async function upload({ task, model, options, files, patient = {} }, watc
 }
 
 async function inOneRequest(form, files, { onProgress, signal }) {
+  await call("/v1/me", { signal }); // This asks for a sign-in or a key, if one is needed.
   for (const file of files) form.append("file", file, "file");
   const transfer = new AbortController();
   const cancel = () => transfer.abort(signal.reason);

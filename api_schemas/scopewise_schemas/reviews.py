@@ -27,6 +27,10 @@ _Name = Annotated[str, StringConstraints(strip_whitespace=True, max_length=100)]
 _SwedePoints = Annotated[int, Field(ge=0, le=2)]
 
 
+class _Strict(RequestSchema):
+    """Is the base of all that a reviewer sends."""
+
+
 class Verdict(StrEnum):
     ACCEPTED = "accepted"
     CORRECTED = "corrected"
@@ -34,7 +38,7 @@ class Verdict(StrEnum):
     """The exam can't be labelled, and stays out of datasets."""
 
 
-class Span(RequestSchema):
+class Span(_Strict):
     start_s: Seconds
     end_s: Seconds
 
@@ -43,7 +47,7 @@ class PhaseSpan(Span):
     phase: str
 
 
-class SideLabel(RequestSchema):
+class SideLabel(_Strict):
     side: Side
     malignant: bool
 
@@ -60,7 +64,7 @@ def _in_order(spans: list[_Span]) -> list[_Span]:
     return ordered
 
 
-class ColposcopyFindings(RequestSchema):
+class ColposcopyFindings(_Strict):
     task: Literal[Task.COLPOSCOPY] = Task.COLPOSCOPY
     biopsy_hours: Annotated[
         list[Hour], _FAIL_FAST, AfterValidator(lambda hours: sorted(set(hours)))
@@ -68,19 +72,19 @@ class ColposcopyFindings(RequestSchema):
     """The hours are those of the result's dial. An empty list means no biopsy."""
 
 
-class ColonoscopyFindings(RequestSchema):
+class ColonoscopyFindings(_Strict):
     task: Literal[Task.COLONOSCOPY] = Task.COLONOSCOPY
     episodes: Annotated[list[Span], _FAIL_FAST, AfterValidator(_in_order)]
     """These cover every time in which a polyp is in view."""
 
 
-class SurgeryFindings(RequestSchema):
+class SurgeryFindings(_Strict):
     task: Literal[Task.SURGERY] = Task.SURGERY
     segments: Annotated[list[PhaseSpan], Field(min_length=1), _FAIL_FAST, AfterValidator(_in_order)]
     """The time between segments has no label."""
 
 
-class MammographyFindings(RequestSchema):
+class MammographyFindings(_Strict):
     task: Literal[Task.MAMMOGRAPHY] = Task.MAMMOGRAPHY
     sides: Annotated[list[SideLabel], _FAIL_FAST]
 
@@ -92,7 +96,7 @@ Findings = Annotated[
 require_every_task(Findings, "Findings")
 
 
-class SwedeScore(RequestSchema):
+class SwedeScore(_Strict):
     """Holds the five items of the Swede score. A score that lacks one has no meaningful total."""
 
     aceto_uptake: _SwedePoints
@@ -109,7 +113,7 @@ class SwedeScore(RequestSchema):
         return sum(info.data.values())
 
 
-class ColposcopyAssessment(RequestSchema):
+class ColposcopyAssessment(_Strict):
     """Holds what the colposcopist saw, in IFCPC 2011's terms. No part of it comes from a model."""
 
     adequacy: Literal["adequate", "inadequate"] | None = None
@@ -162,7 +166,7 @@ class AssessmentEntry(Schema):
     text: str
 
 
-class _Opinion(RequestSchema):
+class _Opinion(_Strict):
     verdict: Verdict
     reviewer: _Name = ""
     """A signed-in person's verified name replaces this. Any other is kept as typed."""

@@ -58,7 +58,7 @@ async def create_review(
     code = review.patient or await run_in_threadpool(service.store.patient_code, ref, exam)
     fields = {"patient": code}
     if caller.subject:
-        fields |= {"reviewer": caller.name, "signed_in_as": caller.subject}
+        fields |= {"reviewer": caller.name or "", "signed_in_as": caller.subject}
     given = await run_in_threadpool(dump, review)
     work = partial(complete_review, given, result, fields)
     completed = await service.reports.renderer.run(work, given, result)

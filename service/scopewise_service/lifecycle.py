@@ -26,7 +26,6 @@ from scopewise_service.exams.worklist import Worklist
 from scopewise_service.live.checkpoint_cache import (
     FileCheckpointCache,
     RedisCheckpointCache,
-    connect_redis,
 )
 from scopewise_service.live.manager import StreamManager
 from scopewise_service.live.recovery import Journal
@@ -36,6 +35,7 @@ from scopewise_service.model_manager import ModelManager
 from scopewise_service.outbox import Outbox
 from scopewise_service.pacs import Inbox
 from scopewise_service.priority import LivePriority
+from scopewise_service.redis_client import connect_redis
 from scopewise_service.reports.stored import StoredReports
 from scopewise_service.resumable import ResumableUploads
 from scopewise_service.settings import Settings
@@ -84,7 +84,7 @@ class Service:
         )
         self.queue = ExamQueue(settings, self.store, self._worker)
         self.inbox = Inbox(
-            settings, files, scratch, self.intake, self.queue, self.audit, self.metrics
+            settings, files, scratch, self.intake, self.queue, self.audit, self.metrics, self.store
         )
 
         self.failure: Exception | None = None

@@ -123,7 +123,7 @@ class Worklist:
             if any(_fits(exam, search) for exam in exams):
                 listed.append(group)
                 page.exams += exams
-            else:
+            elif group not in page.damaged:
                 page.count = (page.count or 1) - 1
         return page
 

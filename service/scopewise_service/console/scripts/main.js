@@ -15,7 +15,7 @@ const PAGES = [
   [/^#\/exams\/([0-9a-f]+)$/, examPage],
   [/^#\/live$/, livePage],
   [/^#\/datasets$/, datasetsPage],
-  [/^(?:#\/(?:exams)?\?(.*))?/, homePage],
+  [/^/, homePage],
 ];
 
 const main = document.querySelector("main");

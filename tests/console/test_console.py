@@ -637,7 +637,9 @@ def test_a_live_colonoscopy_is_scored_and_a_file_that_cannot_play_is_refused(
 
     page.get_by_label("Video file").set_input_files(videos["colonoscopy"])
     visit.button("Start").click()
-    expect(visit.region("Now")).to_contain_text(re.compile(r"Score \d\.\d\d threshold 0\.\d\d"))
+    expect(visit.region("Now")).to_contain_text(
+        re.compile(r"Score [<>]?\d\.\d\d threshold 0\.\d\d")
+    )
 
 
 def test_a_live_polyp_is_outlined_and_its_alarm_is_like_no_other_state(visit, tmp_path):

@@ -177,6 +177,7 @@ def test_a_search_is_paged_narrowed_and_kept_on_going_back(visit, server):
     page = visit.page
     exams = [exam_of(server, patient_id=f"C-{n % 51}", patient_name="Clinic") for n in range(52)]
     rerun = rerun_of(server, exams[0])
+    exam_of(server, patient_name="Elsewhere")
     server.post(f"/v1/exams/{rerun['id']}/reviews", json={"verdict": "rejected"})
     open_worklist(visit)
     page.get_by_role("searchbox").press_sequentially("clinic")
@@ -277,7 +278,9 @@ def test_erasing_says_how_many_and_takes_just_those(visit, server):
     visit.button("Erase…").click()
     offered = ["Only this exam", "All 4 exams of this recording", "All of patient GONE: 6 exams"]
     expect(dialog.locator("label")).to_have_text(offered)
+    page.keyboard.press("Enter")
     visit.check_usable(PHONE)
+    assert is_stored(server, reruns[2])
     visit.button("Erase").click()
     check_left(first, *reruns[:2], second, third, other)
 

@@ -2,7 +2,7 @@
 
 import { postJson, request } from "../api/http.js";
 import { countExamsOf, countExamsOfRecording, firstExamOf } from "../api/search.js";
-import { h, show } from "../lib/dom.js";
+import { h, onKeys, show } from "../lib/dom.js";
 import { count, shortId } from "../lib/format.js";
 import { hasEnded } from "../lib/vocabulary.js";
 import { choice, hint } from "../ui/controls.js";
@@ -39,6 +39,8 @@ export async function askToEraseExam(exam) {
   const [first] = entries.find(([name]) => scopes[name] === scope);
   const offer = choice("What to erase", entries, first, (name) => choose(scopes[name]));
   offer.classList.add("listed");
+  // The focus starts here, so a second Enter on the button that asked would erase.
+  onKeys(offer, { Enter() {} });
   choose(scope);
   return ask(
     isRunning ? "Stop this exam and erase it?" : "Erase this exam?",
@@ -67,7 +69,7 @@ async function scopesOf(exam) {
     scopes.recording = {
       label: exam.first_exam
         ? `All ${ofRecording} exams of this recording`
-        : `This exam and its ${count(ofRecording - 1, "rerun")}`,
+        : `This exam and its ${ofRecording > 2 ? `${ofRecording - 1} reruns` : "rerun"}`,
       exams: ofRecording,
       erase: () => eraseExam(firstExamOf(exam), "?reruns=true"),
     };

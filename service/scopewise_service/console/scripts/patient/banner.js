@@ -11,11 +11,12 @@ const FACTS = {
 
 export function patientBanner(patient, ...controls) {
   const given = Object.keys(FACTS).filter((name) => patient[name]);
+  const valueOf = (name) => (name === "operator" ? personName(patient[name]) : patient[name]);
   const fact = (name) =>
-    h("div", {}, h("dt", {}, FACTS[name]), " ", h("dd", { translate: "no" }, patient[name]), " ");
+    h("div", {}, h("dt", {}, FACTS[name]), " ", h("dd", { translate: "no" }, valueOf(name)), " ");
   return h(
     "section",
-    { class: "banner", "aria-label": "Patient" },
+    { class: "banner", "aria-label": "Patient", tabindex: 0 },
     h("p", { class: "name" }, nameOf(patient), " "),
     given.length > 0 && h("dl", {}, given.map(fact)),
     h("div", { class: "row" }, controls),

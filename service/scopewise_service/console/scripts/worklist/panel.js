@@ -52,11 +52,12 @@ export function worklistPanel(caller, limits, signal) {
 
   /** For a change that takes away the control which made it. */
   function turnTo(change) {
-    change?.();
-    form.set(state.filters);
+    change();
     search();
     tally.focus();
   }
+
+  const followState = () => turnTo(() => form.set(state.filters));
 
   /** The rows belong to the search before until the answer is here, and are dimmed. */
   function search() {
@@ -70,7 +71,7 @@ export function worklistPanel(caller, limits, signal) {
 
   function patientHeading(patientId) {
     const erase = problem.guard(async () => {
-      if (await askToErasePatient(patientId)) turnTo();
+      if (await askToErasePatient(patientId)) followState();
     });
     return [
       h("p", { class: "headline" }, "Patient ", h("span", { translate: "no" }, patientId)),
@@ -149,7 +150,7 @@ export function worklistPanel(caller, limits, signal) {
 
   signal.addEventListener("abort", stop);
   // Another person may have signed in, so the state has let go of the search.
-  keyEvents.addEventListener("change", () => turnTo(), { signal });
+  keyEvents.addEventListener("change", followState, { signal });
   streamEvents.addEventListener("over", load, { signal });
   document.addEventListener("visibilitychange", () => document.hidden || load(), { signal });
   open();

@@ -101,7 +101,7 @@ class Source:
             raise self._fetcher.failure or error from None
 
     def _open(self, file: Any, kind: str | None, io_open: Any = None) -> InputContainer:
-        return av.open(
+        container: InputContainer = av.open(
             file,
             "r",
             format=kind,
@@ -110,6 +110,7 @@ class Source:
             timeout=_SEGMENTED_SILENCE_S if self.is_segmented else _SILENCE_S,
             io_open=io_open,
         )
+        return container
 
 
 @contextmanager

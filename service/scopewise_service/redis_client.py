@@ -33,8 +33,8 @@ def _through_sentinels(url: str, options: dict[str, Any]) -> Redis:
     from docket._redis_sentinel import parse_sentinel_url
 
     found = parse_sentinel_url(url)
-    sentinels = Sentinel(found.sentinels, sentinel_kwargs=options | found.sentinel_kwargs)  # type: ignore[no-untyped-call]
-    master: Redis = sentinels.master_for(  # type: ignore[no-untyped-call]
+    sentinels = Sentinel(found.sentinels, sentinel_kwargs=options | found.sentinel_kwargs)
+    master: Redis = sentinels.master_for(
         found.service_name, db=found.db, **options | found.connection_kwargs
     )
     return master

@@ -68,7 +68,8 @@ def test_exams_are_kept_in_s3_and_erased_from_it(cluster, videos):
     server, _ = cluster.server("--no-worker"), cluster.worker()
 
     def objects():
-        return httpx.get(f"{s3.url}/clinic", trust_env=False).text.count("<Key>")
+        listing = httpx.get(f"{s3.url}/clinic", trust_env=False).text
+        return listing.count("<Key>") - listing.count("/index/key</Key>")
 
     with Api(server.ready().url, cluster.data) as api:
         exam = api.upload("colonoscopy", videos["colonoscopy"], wait=100).json()

@@ -1,9 +1,9 @@
 """Recovers exams after a crash, by leases and retries.
 
 Storage is the truth. An accepted exam has a `pending/` marker until it has an outcome, and every
-process keeps offering those to the queue (`ExamQueue.refill`), so Redis may lose everything. A
-worker holds a `Lease` on its exam. If it dies the lease runs out, and `RetryPolicy` says whether
-the exam is tried again. Attempts may overlap, but only the first outcome is stored
+process keeps offering the next of those to the queue (`ExamQueue.refill`), so Redis may lose
+everything. A worker holds a `Lease` on its exam. If it dies the lease runs out, and `RetryPolicy`
+says whether the exam is tried again. Attempts may overlap, but only the first outcome is stored
 (`ExamStore.finish`). `RetentionSweeper.sweep` finishes the uploads and erasures that broke off.
 """
 

@@ -30,6 +30,7 @@ from scopewise_service.storage.scratch import Scratch
 
 logger = logging.getLogger(__name__)
 
+_SHORTAGE = "The machine is short of descriptors, memory or threads. An exam waits."
 _PAUSE_S = 1
 """A thread rests this long after the machine has failed it, since the next exam would fail too."""
 
@@ -91,8 +92,7 @@ class ExamWorker:
             raise
         except Exception as error:
             if is_shortage(error):
-                message = "The machine is short of descriptors, memory or threads. An exam waits."
-                logger.warning(message, extra={"exam": ref.id})
+                logger.warning(_SHORTAGE, extra={"exam": ref.id})
             elif isinstance(error, OSError):
                 self._metrics.storage_errors.inc()
                 logger.exception(explain_storage_error(error), extra={"exam": ref.id})
@@ -107,6 +107,7 @@ class ExamWorker:
             except Exception as error:
                 if not is_shortage(error) or self.give_up.wait(_PAUSE_S):
                     raise
+                logger.warning(_SHORTAGE)
 
     def _take(self, ref: Ref, record: ExamRecord, max_work: float) -> None:
         last = self._store.attempt(ref)

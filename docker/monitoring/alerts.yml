@@ -85,3 +85,17 @@ groups:
       severity: warning
     annotations:
       summary: A new bundle doesn't load, and the one before it still serves.
+  - alert: ScopewiseFileDamaged
+    expr: scopewise_damaged_files > 0
+    for: 0m
+    labels:
+      severity: warning
+    annotations:
+      summary: A stored file can't be read. `scopewise check` lists all such.
+  - alert: ScopewiseDeliveriesWait
+    expr: max(min_over_time(scopewise_deliveries_waiting[1h])) > 0
+    for: 0m
+    labels:
+      severity: warning
+    annotations:
+      summary: Reports or webhooks have been waiting for an hour. Check their destination.

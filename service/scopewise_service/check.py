@@ -21,6 +21,9 @@ from scopewise_service.exams.records import (
 from scopewise_service.exams.store import PNG_END, RESULT_FILE, ExamStore
 from scopewise_service.ids import Ref, key_of, refs_among
 from scopewise_service.live.recovery import FencingToken, JournalSegment, StreamHeader
+from scopewise_service.outbox.records import DeliveryRecord, Marker, exam_of
+from scopewise_service.pacs.waiting import Entry, WaitingInstances
+from scopewise_service.resumable import UploadRecord
 from scopewise_service.storage.files import Files
 
 _ADVICE = {
@@ -29,6 +32,7 @@ _ADVICE = {
     "review": "Restore it from a backup, or review the exam again.",
     "patient": "Restore it from a backup, or correct the exam's patient.",
     "upload": "Restore it from a backup, or upload the recording again.",
+    "delivery": "See whether it has arrived, and if not, send it again.",
     "stream": "The stream will end with the answers that can be read, or can be erased.",
     "marker": "The server does without it, or writes it anew.",
 }
@@ -58,6 +62,7 @@ class StorageCheck:
             self._read(f"arriving/{ref}", "marker", ref, float)
         for ref in refs_among(self._files.names("streams")):
             self._stream(ref)
+        self._waiting()
         return self.found
 
     def _exam(self, ref: Ref) -> None:
@@ -68,6 +73,7 @@ class StorageCheck:
         self._load(key_of(ref, "attempt.json"), "marker", ref, Attempt)
         self._load_all(key_of(ref, "reviews"), "review", ref, ReviewRecord)
         self._load_all(key_of(ref, "patient"), "patient", ref, PatientRecord)
+        self._load_all(key_of(ref, "deliveries"), "delivery", ref, DeliveryRecord)
         outcome = self._load(key_of(ref, "outcome.json"), "answer", ref, ExamOutcome)
         if (outcome := (record and record.outcome) or outcome) and outcome.answer:
             self._answer(ref, outcome.answer)
@@ -93,6 +99,19 @@ class StorageCheck:
         self._load(f"streams/{ref}/patient.json", "stream", ref, PatientRecord)
         self._load_all(f"streams/{ref}/claims", "stream", ref, FencingToken)
         self._load_all(f"streams/{ref}/chapters", "stream", ref, JournalSegment)
+
+    def _waiting(self) -> None:
+        """Read what waits to be delivered, or to become an exam."""
+        for key in self._files.walk("outbox"):
+            if (ref := exam_of(key.rpartition("/")[2])).is_well_formed:
+                self._load(f"outbox/{key}", "marker", ref, Marker)
+        for arrival in WaitingInstances(self._files, ()).arrivals():
+            self._load(arrival.entry_key, "marker", Ref("", arrival.ref.owner), Entry)
+        for key in self._files.walk("resumable"):
+            if key.endswith("/upload.json"):
+                self._load(
+                    f"resumable/{key}", "upload", Ref("", key.partition("/")[0]), UploadRecord
+                )
 
     def _load_all(self, folder: str, kind: str, ref: Ref, model: type[BaseModel]) -> None:
         for name in self._files.names(folder):

@@ -208,6 +208,18 @@ def test_a_patient_is_erased_from_exams_that_were_restored_a_moment_ago(api, tmp
     assert not folder.exists()
 
 
+def test_an_exam_restored_without_its_markers_is_analysed_and_expires(api, tmp_path):
+    ended, unfinished = (api.folder_of(exam_of(api, patient_id="BACK")) for _ in range(2))
+    shutil.copytree(ended, tmp_path / ended.relative_to(api.data))
+    shutil.copytree(unfinished, copy := tmp_path / unfinished.relative_to(api.data))
+    (copy / "outcome.json").unlink()
+
+    with serving(tmp_path, PHANTOM_BUNDLES, retention_s=0) as restored:
+        restored.reaches(unfinished.name, "done")
+        eventually(lambda: not list(tmp_path.glob("exams/*/*/uploads")))
+        assert restored.search(patient_id="BACK", status="done")["count"] == 2
+
+
 def test_results_have_a_retention_of_their_own(tmp_path):
     with serving(tmp_path, PHANTOM_BUNDLES, result_retention_s=2) as api:
         exam_id = api.upload("colonoscopy", STILL, patient_id="OLD").json()["id"]

@@ -421,6 +421,13 @@ class ExamStore:
             return
         self._files.remove(f"pending/{ref}")
 
+    def restore_markers(self, ref: Ref, *, has_ended: bool) -> None:
+        """Mark an exam that came from a backup, so that it is analysed and its upload expires."""
+        if not has_ended:
+            self._files.touch(f"pending/{ref}")
+        elif self._files.exists(key_of(ref, "uploads")):
+            self._files.touch(f"retained/{ref}", synced=False)
+
     def _last_outcome(self, ref: Ref) -> ExamOutcome | None:
         """Return how an exam has ended. One whose record is damaged can never begin."""
         try:

@@ -196,6 +196,7 @@ class Worklist:
                 index.add(exam.id, exam, exam.first_exam, synced=False)
                 lists = [FAILED] * (exam.status is Status.FAILED)
                 lists += [verdict_list(exam.verdict)] if exam.verdict else []
+                self._store.restore_markers(Ref(exam.id, owner), has_ended=exam.status.ended)
                 # The task's entry comes last, since it says that the exam has all its entries.
                 for name in (*lists, task_list(exam.task)):
                     index.enlist(name, exam.id, synced=False)

@@ -3,6 +3,7 @@
 import json
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, NamedTuple, Self
 
@@ -42,8 +43,9 @@ class Receiver:
                 self.send_response(answer.status)
                 for header in (*answer.headers, ("Content-Length", str(len(answer.body)))):
                     self.send_header(*header)
-                self.end_headers()
-                self.wfile.write(answer.body)
+                with suppress(ConnectionError):  # The sender may have been killed.
+                    self.end_headers()
+                    self.wfile.write(answer.body)
 
             def log_message(self, format: str, *args: object) -> None:
                 pass

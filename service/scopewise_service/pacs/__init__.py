@@ -20,6 +20,7 @@ from scopewise_service.leased_jobs import LeasedJobs, backoff_s
 from scopewise_service.logs import AuditLog
 from scopewise_service.metrics import Metrics
 from scopewise_service.pacs.assembly import ExamAssembler
+from scopewise_service.pacs.failures import add_refusal
 from scopewise_service.pacs.instances import Instance, read_instance
 from scopewise_service.pacs.stow import Failure, Receipt, StowParser, boundary_of
 from scopewise_service.pacs.waiting import WaitingInstances
@@ -43,11 +44,12 @@ class Inbox:
         queue: ExamQueue,
         audit: AuditLog,
         metrics: Metrics,
+        store: ExamStore,
     ) -> None:
         self._settings, self._files, self._scratch = settings, files, scratch
-        self._store, self._metrics = ExamStore(files), metrics
+        self._store, self._audit, self._metrics = store, audit, metrics
         self._waiting = WaitingInstances(files, settings.pacs_rules)
-        self._assembler = ExamAssembler(self._waiting, files, scratch, intake, queue, audit)
+        self._assembler = ExamAssembler(self._waiting, files, store, scratch, intake, queue, audit)
         self._received = metrics.counter("dicom_instances", "Instances sent here.", "outcome")
         for outcome in (_KEPT, _IGNORED, *(failure.name.lower() for failure in Failure)):
             self._received.labels(outcome)
@@ -97,6 +99,8 @@ class Inbox:
             receipts.append(Receipt(instance, failure := _failure_of(instance, study)))
             if failure:
                 outcomes[failure.name.lower()] += 1
+                if instance and failure is Failure.NO_RULE:
+                    self._show_refusal(instance, path, owner)
             elif instance and instance.task:
                 kept.append((instance, path))
                 outcomes[_KEPT] += 1
@@ -108,6 +112,10 @@ class Inbox:
         if outcomes.keys() - {_KEPT, _IGNORED}:
             logger.warning("DICOM instances were refused", extra=dict(outcomes))
         return receipts
+
+    def _show_refusal(self, instance: Instance, path: Path, owner: str) -> None:
+        if ref := add_refusal(self._store, instance, path, owner):
+            self._audit.record("create", None, ref)
 
     def _due(self) -> list[str]:
         """List a few studies that have gone quiet. One that stays is offered ever more rarely."""

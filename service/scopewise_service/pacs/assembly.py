@@ -5,11 +5,9 @@ say which instances came before, and nothing of the study outlasts them.
 """
 
 import asyncio
-import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
@@ -20,13 +18,13 @@ from scopewise_schemas.errors import InputError
 from scopewise_service.errors import BusyError, ConflictError, NotFoundError
 from scopewise_service.exams.erasing import RetentionSweeper
 from scopewise_service.exams.intake import ExamIntake
-from scopewise_service.exams.patients import stated_in
-from scopewise_service.exams.records import ExamRecord, fingerprint_of, read_study
+from scopewise_service.exams.records import ExamRecord, fingerprint_of
 from scopewise_service.exams.scheduling import ExamQueue
 from scopewise_service.exams.store import ExamStore
 from scopewise_service.exams.uploads import UploadForm
-from scopewise_service.ids import Ref, new_id
+from scopewise_service.ids import Ref
 from scopewise_service.logs import AuditLog
+from scopewise_service.pacs.failures import add_unchecked, stored_key
 from scopewise_service.pacs.instances import Instance, read_instance
 from scopewise_service.pacs.waiting import Arrival, WaitingInstances
 from scopewise_service.storage.files import Files
@@ -51,6 +49,7 @@ class ExamAssembler:
         self,
         waiting: WaitingInstances,
         files: Files,
+        store: ExamStore,
         scratch: Scratch,
         intake: ExamIntake,
         queue: ExamQueue,
@@ -58,7 +57,7 @@ class ExamAssembler:
     ) -> None:
         self._waiting, self._scratch, self._intake = waiting, scratch, intake
         self._queue, self._audit = queue, audit
-        self._store, self._sweeper = ExamStore(files), RetentionSweeper(files)
+        self._store, self._sweeper = store, RetentionSweeper(files)
 
     async def assemble(self, arrivals: Sequence[Arrival]) -> None:
         """Make the exams of one study. A group that fails holds up no other."""
@@ -96,6 +95,7 @@ class ExamAssembler:
         arrival, first = next(iter(group.items()))
         owner, rule, draft = arrival.ref.owner, first.rule, folder / "draft"
         assert rule
+        assert rule.task
         earlier, key = await asyncio.to_thread(self._earlier_exams, owner, first.group)
         if not (new := await asyncio.to_thread(self._choose, group, earlier)):
             return
@@ -109,7 +109,7 @@ class ExamAssembler:
             except (BusyError, ConflictError, NotFoundError):
                 raise  # The files are not at fault.
             except InputError:
-                ref = await asyncio.to_thread(self._admit_unchecked, form, draft, owner, key)
+                ref = await asyncio.to_thread(add_unchecked, self._store, form, draft, owner, key)
             self._audit.record("create", None, ref)
             await asyncio.to_thread(self._erase_if_asked_meanwhile, ref, new)
             await self._queue.offer([ref])
@@ -121,7 +121,7 @@ class ExamAssembler:
         for number in count():
             if number >= following + _LONGEST_GAP:
                 break
-            if self._store.knows(owner, key := _as_stored(f"stow/{group}/{number}")):
+            if self._store.knows(owner, key := stored_key(f"stow/{group}/{number}")):
                 ref = self._store.reserve(owner, key)
                 following = number + 1 if self._store.exists(ref) else following
                 with suppress(NotFoundError):
@@ -155,26 +155,6 @@ class ExamAssembler:
         ordered = enumerate(sorted(by_slot.values(), key=lambda pair: pair[0].order))
         return [path.rename(draft / f"{position:06d}") for position, (_, path) in ordered]
 
-    def _admit_unchecked(self, form: UploadForm, draft: Path, owner: str, key: str) -> Ref:
-        """Store files that an upload would be refused for. The exam then fails, and says why."""
-        record = ExamRecord(
-            format=1,
-            task=form.task,
-            model=form.model or f"{form.task}-starter",
-            options=form.options,
-            created_at=datetime.now(UTC),
-            upload=new_id(),
-            study=read_study(form.file),
-            idempotency_key=_as_stored(key),
-            fingerprint=fingerprint_of(form.file),
-        )
-        ref = self._store.reserve(owner, record.idempotency_key)
-        if self._store.exists(ref) or (
-            self._store.add(ref, record, draft, stated_in(record.study)).upload != record.upload
-        ):
-            raise FileExistsError("Another process has made the group's next exam.")
-        return ref
-
     def _erase_if_asked_meanwhile(self, ref: Ref, new: Group) -> None:
         if any(map(self._waiting.is_erased, new)):
             self._audit.record("erase", None, ref)
@@ -191,7 +171,3 @@ def _has_failed_before(paths: Sequence[Path], earlier: Sequence[_Earlier]) -> bo
     records = [one.record for one in earlier if one.has_failed]
     failed = {one.facts.fingerprint if one.facts else one.fingerprint for one in records}
     return bool(failed) and fingerprint_of(paths) in failed
-
-
-def _as_stored(idempotency_key: str) -> str:
-    return hashlib.sha256(idempotency_key.encode()).hexdigest()

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import MutableSequence, Sequence
+from collections.abc import Mapping, MutableSequence, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -31,6 +31,8 @@ class Instance(Schema):
     size: int
     rule: Rule | None
     """This is the first rule that matches it."""
+    likely_task: Task | None
+    """This is the task of the first rule that names its modality or its SOP class."""
     is_input: bool
     """It is a picture or a video, and none of our own."""
     is_raw: bool
@@ -64,7 +66,8 @@ def read_instance(path: Path, rules: Sequence[Rule]) -> Instance | None:
             raise
         except Exception:  # pydicom raises many types.
             return None
-        rule = next((rule for rule in rules if _matches(rule, header)), None)
+        rule = next((rule for rule in rules if _matches(rule.match, header)), None)
+        likely = (one.task for one in rules if one.task and _names_kind(one, header))
         # A file that is cut before its pixels must fail where it is seen.
         is_image = bool(pixels) or "Image Storage" in header.SOPClassUID.name
         is_own = _text(header, "Manufacturer").casefold() == _OWN_MANUFACTURER
@@ -80,6 +83,7 @@ def read_instance(path: Path, rules: Sequence[Rule]) -> Instance | None:
             patient_id=patient_id,
             size=path.stat().st_size,
             rule=rule,
+            likely_task=next(likely, None),
             is_input=is_image and not is_own,
             is_raw=_is_raw(header),
             group=digest(uids["StudyInstanceUID"], patient_id, analysis, kind),
@@ -92,7 +96,12 @@ def read_instance(path: Path, rules: Sequence[Rule]) -> Instance | None:
         )
 
 
-def _matches(rule: Rule, header: Dataset) -> bool:
+def _names_kind(rule: Rule, header: Dataset) -> bool:
+    named = rule.match.keys() & {"Modality", "SOPClassUID"}
+    return any(_matches({keyword: rule.match[keyword]}, header) for keyword in named)
+
+
+def _matches(match: Mapping[str, Sequence[str]], header: Dataset) -> bool:
     """Compare as a DICOM query does, with `*` and `?`, but whatever the case."""
     return all(
         any(
@@ -100,7 +109,7 @@ def _matches(rule: Rule, header: Dataset) -> bool:
             for value in _values(header, keyword)
             for pattern in patterns
         )
-        for keyword, patterns in rule.match.items()
+        for keyword, patterns in match.items()
     )
 
 

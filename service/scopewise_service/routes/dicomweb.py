@@ -14,7 +14,7 @@ from scopewise_service.pacs import stow
 router = APIRouter(prefix="/v1/dicomweb", tags=["dicomweb"], dependencies=[DOCUMENTED_KEY])
 
 _ANSWER = {stow.JSON: {"schema": {"type": "object"}}, stow.XML: {"schema": {"type": "string"}}}
-_TAKEN = {200: "All instances were taken.", 202: "Some were refused.", 409: "All were refused."}
+_TAKEN = {200: "All instances were taken.", 202: "Some were refused."}
 _REFUSALS = {
     400: "The body is malformed.",
     404: "The server has no rules for DICOM.",
@@ -22,23 +22,26 @@ _REFUSALS = {
     415: "The body is not multipart/related with DICOM files.",
     507: "The disk is full.",
 }
-_BODY = {"multipart/related": {"schema": {"type": "string", "format": "binary"}}}
 _DESCRIBED: dict[str, Any] = {
     "response_class": Response,
     "responses": documented(_REFUSALS)
     | {status: {"description": text, "content": _ANSWER} for status, text in _TAKEN.items()},
-    "openapi_extra": {"requestBody": {"required": True, "content": _BODY}},
 }
+"""The body and the 409 are told in words: generators take no such body, and one kind of error."""
 
 
 @router.post("/studies", **_DESCRIBED)
 async def store_instances(request: Request, service: CurrentService, owner: Clinician) -> Response:
-    """Take DICOM files by STOW-RS. Those of one study become an exam after a quiet time."""
+    """Take DICOM files by STOW-RS. Those of one study become an exam after a quiet time.
+
+    The body is `multipart/related; type="application/dicom"`. If every instance is refused, the
+    answer is 409 with the same DICOM content as a 202.
+    """
     return await _store(request, service, owner, None)
 
 
 @router.post("/studies/{study}", **_DESCRIBED)
-async def store_study_instances(
+async def store_study(
     study: str, request: Request, service: CurrentService, owner: Clinician
 ) -> Response:
     """Take DICOM files by STOW-RS, and refuse those of any other study."""

@@ -99,6 +99,14 @@ class Destination(Schema):
             raise ValueError("give a URL such as https://HOST:PORT/PATH")
         return url
 
+    @field_validator("authorization")
+    @classmethod
+    def _fits_a_header(cls, value: SecretStr | None) -> SecretStr | None:
+        text = value.get_secret_value().strip() if value else ""
+        if not (text.isascii() and text.isprintable()):
+            raise ValueError("give the header's value in ASCII, on one line")
+        return SecretStr(text) if text else None
+
     @model_validator(mode="after")
     def _signs_if_webhook(self) -> Self:
         if (self.kind == "webhook") != bool(self.secret):

@@ -38,6 +38,7 @@ def inbox(tmp_path_factory):
     rules = [
         {"match": {"SeriesDescription": "*white balance*"}, "task": None},
         {"match": {"StudyDescription": "seeded"}, **SURGERY, "options": {"seed": 7}},
+        {"match": {"Modality": "XC", "BodyPartExamined": "CERVIX"}, "task": "colposcopy"},
         *RULES,
     ]
     bundles = [SURGERY_BUNDLE, SHIPPED_BUNDLES / "mammography-phantom"]
@@ -117,6 +118,19 @@ def test_the_status_says_how_much_was_taken(inbox, study):
     ] * 2
     assert exams_of(inbox, study) == []
     assert inbox.metric("dicom_instances_total", outcome="unreadable") == 3
+
+
+def test_a_study_that_nearly_fits_a_rule_is_refused_where_a_clinician_sees_it(inbox, study):
+    for _ in range(2):
+        stills = [dicom_still(PICTURE, Modality="XC", **study) for _ in range(2)]
+        assert stow(inbox, *stills).status_code == 409
+    (exam,) = exams_of(inbox, study)
+    assert (exam["task"], "no rule" in exam["error"]) == ("colposcopy", True)
+    assert files_of(inbox, exam) == []
+    eventually(lambda: exam["id"] in inbox.found(status="failed"))
+    assert inbox.post(f"/v1/exams/{exam['id']}/reruns", json={}).status_code == 409
+    inbox.post("/v1/patients/erase", json={"patient_id": study["PatientID"]})
+    assert not any(study["PatientID"].encode() in one.read_bytes() for one in inbox.stored_files())
 
 
 def test_a_bad_request_keeps_nothing(inbox, study):

@@ -29,17 +29,18 @@ export function deliveriesPanel(exam, caller, onRetried) {
     show(listing, exam.deliveries.map(entry));
   }
 
-  function entry({ id, kind, event, status, attempts, error, delivered_at }) {
+  function entry({ id, kind, destination, event, status, attempts, error, delivered_at }) {
     const retry = problem.guard(async () => {
       await request(`/v1/exams/${exam.id}/deliveries/${id}/retry`, { method: "POST" });
       listing.focus({ preventScroll: true });
       await onRetried();
     });
+    const name = destination !== kind && ` ${destination}`;
     const hasFault = status !== "delivered" && error;
     return h(
       "li",
       {},
-      h("div", {}, h("strong", {}, DESTINATIONS[kind]), hint(EVENTS[event])),
+      h("div", {}, h("strong", {}, DESTINATIONS[kind]), name, hint(EVENTS[event])),
       h("div", {}, badge(words(status), LOOKS[status])),
       delivered_at && hint(moment(delivered_at)),
       hasFault && h("p", { class: "problem" }, `After ${count(attempts, "attempt")}: ${error}`),

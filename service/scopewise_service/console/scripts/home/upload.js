@@ -77,11 +77,12 @@ export function uploadPanel(limits) {
       bar.value = share;
       show(status, share < 1 ? `Sent ${bytes(share * size)} of ${bytes(size)}` : "Checking…");
     };
+    const onWait = () => show(status, "Waiting for the server. The upload will go on.");
     transfer = new AbortController();
     setSending(true);
     onProgress(0);
     try {
-      const exam = await upload(order, { onProgress, signal: transfer.signal });
+      const exam = await upload(order, { onProgress, onWait, signal: transfer.signal });
       picker.clear();
       patient.clear();
       if (element.isConnected) location.hash = `#/exams/${exam.id}`;

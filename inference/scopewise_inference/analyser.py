@@ -11,8 +11,10 @@ import PIL.Image
 
 from scopewise_inference.bundle import Bundle
 from scopewise_inference.ood import FOREIGN_REASON, OodDetector, all_foreign
-from scopewise_inference.reader import FrameReader, FrameSource, Progress
+from scopewise_inference.reader import FrameReader, FrameSource, Progress, decoding_resources
 from scopewise_inference.runtime import Floats, Runtime
+from scopewise_inference.runtime.batching import Batcher
+from scopewise_inference.runtime.providers import CPU
 from scopewise_media.frame import Picture, is_features, resize
 from scopewise_media.recording import Recording
 from scopewise_media.stills import encode_png
@@ -58,7 +60,13 @@ class ResultImages:
 
 def model_input(picture: Picture, size: int) -> Floats:
     """Preprocess a picture as training and serving both do: 1 × RGB × size × size, in 0…1."""
-    return np.asarray(resize(picture, size, size).transpose(2, 0, 1)[None] / np.float32(255))
+    planes = resize(picture, size, size).transpose(2, 0, 1)[None]
+    return np.asarray(np.divide(planes, np.float32(255), order="C"))
+
+
+def batches_streams(runtime: Runtime) -> bool:
+    """Tell whether batches pay here. They would also tie a CPU's dynamic int8 to the neighbours."""
+    return runtime.provider != CPU
 
 
 def describe(bundle: Bundle, runtime: Runtime) -> Model:
@@ -89,16 +97,22 @@ class Analyser(ABC):
     def __init__(self, bundle: Bundle, runtime: Runtime) -> None:
         self.manifest = bundle.manifest
         self.model = describe(bundle, runtime)
-        self.threads = runtime.threads
+        self.threads, self._decoding = runtime.threads, decoding_resources(runtime)
         self.least_side = max(2 * self.manifest.preprocessing.size, LEAST_SIDE)
         """A frame may be reduced to this side before it is cropped to the scope's field of view."""
         caveats = self.manifest.provenance.caveats.items()
         self.caveats = [Notice(code=code, message=message) for code, message in caveats]
         self.reads_features = self.manifest.preprocessing.feature_channels is not None
         """A model that was trained on precomputed features has no backbone."""
+        self._batches_streams = batches_streams(runtime)
+        self._backbone_batcher: Batcher | None = None
         if not self.reads_features:
             self._backbone = runtime.session(bundle, "trunk")
             bundle.require_input("trunk", "pictures", self.manifest.preprocessing.size)
+            most = self.manifest.graphs["trunk"].inputs["pictures"].largest[0]
+            # A video backbone's first axis holds the frames of one clip.
+            if self._batches_streams and most > 1 and self.manifest.preprocessing.clip == 1:
+                self._backbone_batcher = Batcher(most)
         self.ood_detector = OodDetector(self.manifest.familiarity)
 
     def check(self, recording: FrameSource, options: Options) -> None:
@@ -140,7 +154,7 @@ class Analyser(ABC):
         self, recording: FrameSource, options: Options, progress: Progress = lambda share: None
     ) -> Analysis:
         self.check(recording, options)
-        reader = FrameReader(recording, options.fps or self.manifest.fps, progress)
+        reader = FrameReader(recording, options.fps or self.manifest.fps, progress, self._decoding)
         analysis = self._analyse(reader, options)
         if reader.ood_counter.is_foreign:
             fields = self._common_fields(reader, options, reason=FOREIGN_REASON)
@@ -160,12 +174,19 @@ class Analyser(ABC):
         return None
 
     def encode(self, *clip: Picture) -> Floats:
-        """Return the backbone's tokens for one picture or clip. No answer depends on a batch."""
+        """Return the backbone's tokens for one picture or clip."""
         self.require_input(features=is_features(clip[0]))
         if self.reads_features:
             return self._as_tokens(clip[0])
         size = self.manifest.preprocessing.size
-        return self._backbone(pictures=np.concatenate([model_input(one, size) for one in clip]))[0]
+        inputs = [model_input(one, size) for one in clip]
+        pictures = np.concatenate(inputs) if inputs[1:] else inputs[0]
+        if self._backbone_batcher and self.threads.is_live:
+            return self._backbone_batcher(self._tokens_of, pictures)
+        return self._tokens_of(pictures)
+
+    def _tokens_of(self, pictures: Floats) -> Floats:
+        return self._backbone(pictures=pictures)[0]
 
     def as_judged(self, picture: Picture) -> Floats:
         """Return the tokens by which a cropped picture is found familiar or not."""

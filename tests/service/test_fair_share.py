@@ -74,13 +74,10 @@ def test_a_frame_that_proves_costly_gives_way_and_its_stream_can_recover(analyse
         spinning = asyncio.create_task(costly.run(spin, Profile()))
         try:
             await asyncio.to_thread(has_begun.wait)
-            beside = asyncio.create_task(ordinary.run(lambda: niceness(ordinary), Profile()))
-            while not (await asyncio.wait([beside], timeout=0.01))[0]:
-                if not has_steps:
-                    costly.demote_if_costly()
+            beside = await ordinary.run(lambda: niceness(ordinary), Profile())
         finally:
             may_end.set()
-        found = [beside.result(), await spinning]
+        found = [beside, await spinning]
         later = [await costly.run(lambda: niceness(costly), Profile()) for _ in range(5)]
         for share in (costly, ordinary):
             await share.close()
@@ -96,7 +93,7 @@ class Server:
     def __init__(self, analyser):
         self._analyser, self._admission, self._slots = analyser, Admission(None), ExitStack()
 
-    def admits(self, cost_s=None, *, usual_s=0.04, waited_s=0, resumes=False, **options):
+    def admits(self, cost_s=None, *, usual_s=0.04, frames=3, waited_s=0, resumes=False, **options):
         share = FairShare(self._analyser, Options(**options), LivePriority())
         share.usual_s = usual_s
         try:
@@ -106,6 +103,7 @@ class Server:
             return False
         if cost_s:
             share.cost_s, share.waited_s, share.served_at = cost_s, waited_s, time.monotonic()
+            share.frames = frames
         return True
 
     def takes(self, *arguments, **more):
@@ -119,6 +117,10 @@ def test_a_server_takes_a_burst_of_16_and_else_what_its_cores_hold(
     analyser, cost_s, usual_s, count
 ):
     assert Server(analyser).takes(cost_s, usual_s=usual_s) == count
+
+
+def test_streams_that_have_only_begun_count_as_a_burst(analyser):
+    assert Server(analyser).takes(0.09, usual_s=0.09, frames=2, waited_s=0.6) == 16
 
 
 def test_a_server_that_is_full_for_new_streams_still_takes_some_that_resume(analyser):

@@ -86,6 +86,11 @@ class ThreadBudget:
         self._in_hand = Counter(frames=0, recordings=0)
         self._counting, self._spread = threading.Lock(), threading.Lock()
 
+    @property
+    def is_live(self) -> bool:
+        """Tell whether the calling thread holds a core for a live frame."""
+        return threading.get_ident() in self._frame_threads
+
     def live(self, work: Callable[[], Value]) -> Value:
         with self.live_frame():
             return work()
@@ -103,6 +108,10 @@ class ThreadBudget:
             finally:
                 self._frame_threads.discard(thread)
                 self._for_frames.release()
+
+    def submit(self, work: Callable[[], None]) -> None:
+        """Queue a short job of a recording, such as a few packets to decode."""
+        self._for_recordings.submit(copy_context().run, work)
 
     def prefetch_map(
         self, work: Callable[[Item], Value], items: Iterable[Item]
@@ -128,8 +137,7 @@ class ThreadBudget:
     @contextmanager
     def all_if_idle(self) -> Iterator[bool]:
         """Tell whether the caller may use every core. Recordings give way to a live frame."""
-        is_live = threading.get_ident() in self._frame_threads
-        others = self._in_hand["frames"] - 1 if is_live else self._in_hand.total()
+        others = self._in_hand["frames"] - 1 if self.is_live else self._in_hand.total()
         is_idle = not others and _may_spread.get() and self._spread.acquire(blocking=False)
         try:
             yield is_idle

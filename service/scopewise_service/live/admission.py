@@ -19,10 +19,12 @@ _FOR_COSTLY_STREAMS = 0.1
 """Together they count as no more than this share, which is all that they take from the others."""
 _OVERHEAD_S = 0.01
 """A frame takes about this long to be received, saved and answered."""
+_LEAST_FRAMES, _RECENT_S = 3, 5
+"""A stream is measured once it has sent this many frames, and until it is silent this long."""
 _UNMEASURED_STREAMS = 16
-"""An idle server takes at least this many streams that have yet to send a frame."""
-_LONGEST_WAIT_S, _RECENT_S = 0.5, 3
-"""A server is also full while most streams' recent frames have waited this long for a core."""
+"""A server takes at least this many streams that are not measured."""
+_LONGEST_WAIT_S = 0.5
+"""A server is also full while most streams' frames wait this long for a core."""
 
 
 class Admission:
@@ -69,14 +71,17 @@ class Admission:
         load = round(sum(map(_load, [*ordinary, new])) + costly_load, 9)
         if resumes:
             return load <= cores
-        since = time.monotonic() - _RECENT_S
-        waits_s = [share.waited_s for share in ordinary if share.served_at > since]
+        waits_s = [share.waited_s for share in ordinary if _is_measured(share)]
         return load <= _FOR_NEW_STREAMS * cores and median_low(waits_s or [0]) < _LONGEST_WAIT_S
+
+
+def _is_measured(share: FairShare) -> bool:
+    return share.frames >= _LEAST_FRAMES and time.monotonic() - share.served_at < _RECENT_S
 
 
 def _load(share: FairShare) -> float:
     """Return the cores that a stream counts as. A costly one counts as a new ordinary one."""
-    if share.is_costly or not share.cost_s:
+    if share.is_costly or not _is_measured(share):
         most = _FOR_NEW_STREAMS * share.threads.count / _UNMEASURED_STREAMS
         return min(share.usual_s + _OVERHEAD_S, most)
     # A lone frame is spread over the cores, and its own thread then does only a part of the work.

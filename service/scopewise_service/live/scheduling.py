@@ -68,6 +68,7 @@ class FairShare:
         is_asking_much = analyser.effort(options) > _COSTLY_EFFORT
         self.cost_s = 2 * self._limit_s if is_asking_much else 0.0
         """This is the CPU time of a recent frame. It rises at once, and falls by halves."""
+        self.frames = 0
         self.waited_s, self.served_at = 0.0, 0.0
         """The latest ordinary frame waited this long for a core, and got one at this time."""
         self._thread = ThreadPoolExecutor(1, "stream")
@@ -92,7 +93,19 @@ class FairShare:
         profile.before_each_step = self._before_step
         with profile.watching():
             context = copy_context()
-        return await asyncio.get_running_loop().run_in_executor(self._thread, context.run, work)
+        loop = asyncio.get_running_loop()
+
+        def watch() -> None:
+            """Catch a frame that is costly within one step, as a huge picture's decoding is."""
+            nonlocal timer
+            self._demote_if_costly()
+            timer = loop.call_later(self._limit_s / 2, watch)
+
+        timer = loop.call_later(self._limit_s, watch)
+        try:
+            return await loop.run_in_executor(self._thread, context.run, work)
+        finally:
+            timer.cancel()
 
     async def close(self) -> None:
         """Stop a costly frame at its next step, and wait until the stream's thread has ended."""
@@ -119,8 +132,9 @@ class FairShare:
             with self._lock:
                 self._give_up_core()
                 self.cost_s = max(time.thread_time() - started_s, before_s / 2)
+                self.frames += 1
 
-    def demote_if_costly(self) -> None:
+    def _demote_if_costly(self) -> None:
         """Take the core from a frame that has run for too long. Any thread may call this."""
         if time.monotonic() - self.served_at > self._limit_s:
             with self._lock:
@@ -130,7 +144,7 @@ class FairShare:
                     self._lower()
 
     def _before_step(self) -> None:
-        self.demote_if_costly()
+        self._demote_if_costly()
         if self._core:
             return
         turns = self.threads.for_costly_frames

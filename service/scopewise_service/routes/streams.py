@@ -43,7 +43,7 @@ _BYTES_PER_MESSAGE = 1024
 """This is charged on top of a frame's size, so that tiny messages can't pile up without bound."""
 _BEHIND_AFTER_S = 0.1
 """The server is behind when a frame has waited this long and a newer one has come."""
-_WATCH_EVERY_S = 0.25
+_CHECK_HELD_EVERY_S = 0.5
 _MAX_TEXT_LENGTH = 16_384
 _BAD_PATIENT = "bad_patient"
 _CLIENT_MESSAGE: TypeAdapter[ClientMessage] = TypeAdapter(ClientMessage)
@@ -199,12 +199,10 @@ class Connection:
         raise WebSocketDisconnect
 
     async def _watch(self, stream: Stream) -> None:
-        """Notice a frame that is stuck in one long step, and another connection to the stream."""
         while True:
-            await anyio.sleep(_WATCH_EVERY_S)
-            stream.share.demote_if_costly()
+            await anyio.sleep(_CHECK_HELD_EVERY_S)
             # Saving tells the same, and also if storage stays away.
-            if time.monotonic() - stream.journal.saved_at > 2 * _WATCH_EVERY_S:
+            if time.monotonic() - stream.journal.saved_at > 2 * _CHECK_HELD_EVERY_S:
                 with suppress(OSError):
                     await self._in_thread(stream.journal.check_held)
 

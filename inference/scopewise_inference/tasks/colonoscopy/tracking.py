@@ -50,11 +50,13 @@ def find_candidates(mask: Floats, presence: Floats) -> list[Candidate]:
     peak = evidence == presence.max()
     about_peak = cv2.dilate(peak.astype(np.uint8), np.ones((2 * SIDE // len(presence),) * 2))
     inside = (logits > 0) | ((logits > logits[peak].max() - 1) & (about_peak > 0))
-    count, areas, stats, _ = cv2.connectedComponentsWithStats(inside.astype(np.uint8))
-    highest = np.full(count, -np.inf)
-    np.maximum.at(highest, areas[inside], evidence[inside])
-    best, *others = sorted(range(1, count), key=lambda n: (-highest[n], -stats[n, 4]))
-    kept = [best, *(n for n in others if stats[n, 4] >= LEAST_PIXELS)][:MOST_LESIONS]
+    count, areas = cv2.connectedComponents(inside.astype(np.uint8))
+    numbers = areas[inside]
+    sizes, highest = np.bincount(numbers, minlength=count), np.full(count, -np.inf)
+    # NumPy has a fast path only for values of the array's own type.
+    np.maximum.at(highest, numbers, evidence[inside].astype(highest.dtype))
+    best, *others = sorted(range(1, count), key=lambda n: (-highest[n], -sizes[n]))
+    kept = [best, *(n for n in others if sizes[n] >= LEAST_PIXELS)][:MOST_LESIONS]
     return [Candidate(trace(areas == n, POINTS), float(highest[best] - highest[n])) for n in kept]
 
 

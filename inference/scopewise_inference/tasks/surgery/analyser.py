@@ -12,6 +12,7 @@ from scopewise_inference.ddim import Sampler, keyed_noise
 from scopewise_inference.ood import signatures
 from scopewise_inference.reader import FrameReader, second_of
 from scopewise_inference.runtime import Floats, Runtime
+from scopewise_inference.runtime.batching import Batcher
 from scopewise_inference.runtime.profiling import step
 from scopewise_inference.tasks.surgery.hindsight import in_hindsight, likelihoods
 from scopewise_inference.tasks.surgery.timeline import PhaseTimeline, draw_phases
@@ -25,6 +26,8 @@ from scopewise_schemas.results import Phase, Result, SurgeryResult
 OUT_OF_BODY = "out_of_body"
 RECONSIDERED_FAULTS = (None, OUT_OF_BODY, "blurred", "overexposed", "noise")
 """A frame with one of these may show a room, so the out-of-body probe is asked about it."""
+MOST_BATCHED_STEPS = 100
+"""A batch can't be paused, so longer trajectories are sampled alone."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,9 @@ class SurgeryAnalyser(Analyser):
         if self.config.diffusion:
             self._denoiser = Sampler(bundle, "denoiser", runtime)
             bundle.require_input("denoiser", "guide", len(self.config.phases))
+            self._most_trajectories = self.manifest.graphs["denoiser"].inputs["guide"].largest[0]
+        self._batchers: dict[int, Batcher] = {}
+        """Only trajectories with the same number of steps can share a batch."""
         self._out_of_body = None
         if probe := self.config.out_of_body:
             bundle.require_input("temporal", "tokens", channels := len(probe.weights) // 4)
@@ -89,7 +95,15 @@ class SurgeryAnalyser(Analyser):
             return np.asarray(probabilities.mean(0)[None, None])
         dealt = np.resize(probabilities, noise[0].shape)
         guide = dealt + np.float32(self.config.guide_noise) * noise[0]
-        return self._denoiser.estimates(noise[1], steps, guide=guide)
+        steps = steps or self.manifest.schedule.steps
+        if not (self._batches_streams and self.threads.is_live and steps <= MOST_BATCHED_STEPS):
+            return self._denoiser.estimates(noise[1], steps, guide=guide)
+
+        def by_trajectory(starts: Floats, guides: Floats) -> Floats:
+            return self._denoiser.estimates(starts, steps, guide=guides).swapaxes(0, 1)
+
+        batcher = self._batchers.setdefault(steps, Batcher(self._most_trajectories))
+        return batcher(by_trajectory, noise[1], guide).swapaxes(0, 1)
 
     def encode_if_usable(self, frame: Frame) -> Floats | str:
         """Return a frame's tokens, or why it is not assessed."""
@@ -106,8 +120,7 @@ class SurgeryAnalyser(Analyser):
     def _analyse(self, reader: FrameReader, options: Options) -> Analysis:
         tracker, evidence = self.start(options), []
         answers: list[tuple[float, Phase | str]] = []
-        # Not reduced, so that the same pictures in a stream get the very same answers.
-        frames = (frame for frame, _ in reader.frames())
+        frames = (frame for frame, _ in reader.frames(self.least_side))
         for frame, encoded in self.threads.prefetch_map(self.encode_if_usable, frames):
             answers.append((frame.time_s, answer := tracker.take(encoded, frame.time_s)))
             if isinstance(answer, Phase):

@@ -78,6 +78,7 @@ def check_serving(python: Path, cluster: Cluster) -> None:
     assert json.loads(replies.splitlines()[-1])["type"] == "summary"
     run("doctor")
     run("analyze", "--help")
+    assert subprocess.run([*processes.SCOPEWISE, "--nonsense"], capture_output=True).returncode == 2
     assert '"ERROR"' not in cluster.logs(), cluster.logs()
 
 

@@ -3,7 +3,7 @@
 import onnx
 import onnxruntime
 
-from scopewise_inference.ddim import NOISY_INPUT, as_one_step
+from scopewise_inference.ddim import NOISY_INPUT, as_ddim_steps
 from scopewise_inference.runtime.providers import CPU, SKIPPED_ON_GPU, session_options
 
 OPSETS = range(9, 25)
@@ -34,7 +34,7 @@ def objections(bundle, folder):
     for role, graph in bundle.manifest.graphs.items():
         content = bundle.read_graph(role)
         if role in NOISY_INPUT:
-            content, _ = as_one_step(content, graph)
+            content, _ = as_ddim_steps(content, graph)
         is_int8 = graph.activations == "int8"
         options = session_options(1, static_int8=is_int8)
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC

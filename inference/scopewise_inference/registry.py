@@ -1,7 +1,7 @@
 """Finds the bundles that a process can serve, by name and by task."""
 
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 from scopewise_inference.analyser import Analyser, describe
@@ -19,10 +19,18 @@ def analyser_for(bundle: Bundle, runtime: Runtime) -> Analyser:
     return (task.outlining if outlines and task.outlining else task.analyser)(bundle, runtime)
 
 
+def check_servable(bundle: Bundle) -> None:
+    if bundle.manifest.preprocessing.feature_channels is not None:
+        raise BundleError(
+            f"The model {bundle.manifest.name!r} was trained on precomputed features, and can't "
+            "read pictures, so it can't be served. Move its bundle out of the models folder. "
+            "`scopewise evaluate` runs it on features."
+        )
+
+
 def _for_pictures(bundle: Bundle, runtime: Runtime) -> Analyser:
-    analyser = analyser_for(bundle, runtime)
-    analyser.require_input(features=False)
-    return analyser
+    check_servable(bundle)
+    return analyser_for(bundle, runtime)
 
 
 def open_analyser(folder: Path, runtime: Runtime) -> Analyser:
@@ -30,11 +38,16 @@ def open_analyser(folder: Path, runtime: Runtime) -> Analyser:
 
 
 class ModelRegistry:
-    """Holds the bundles that are, or lie in, some folders. Each is loaded when first needed."""
+    """Holds the bundles that are, or lie in, some folders. Each is loaded when first needed.
 
-    def __init__(self, folders: Sequence[Path], runtime: Runtime) -> None:
-        self.runtime = runtime
-        self._bundles = find_bundles(folders)
+    If `only` names any, the others are left out.
+    """
+
+    def __init__(
+        self, folders: Sequence[Path], runtime: Runtime, only: Collection[str] = ()
+    ) -> None:
+        self.runtime, self._only = runtime, only
+        self._bundles = find_bundles(folders, only)
         self._analysers: dict[str, Analyser] = {}
         self._lock = threading.Lock()
 
@@ -73,6 +86,10 @@ class ModelRegistry:
             return f"Unknown model {(name or '')[:64]!r}. Models: {', '.join(self._bundles)}."
         names = ", ".join(n for n, bundle in self._bundles.items() if bundle.manifest.task == task)
         choices = f"Models for {task}: {names}." if names else f"No model for {task} is installed."
+        if self._only and (name or f"{task}-starter") not in self._only:
+            asked = f"The model {name[:64]!r}" if name else f"The default model for {task}"
+            served = ", ".join(self._bundles)
+            return f"{asked} is not among those that SCOPEWISE_ONLY_MODELS names: {served}."
         if name is None:
             return (
                 f"The task {task} has no default model. Train one with `scopewise train {task} "
@@ -85,8 +102,15 @@ class ModelRegistry:
         return f"Unknown model {name[:64]!r}. {choices}"
 
 
-def find_bundles(folders: Sequence[Path]) -> dict[str, Bundle]:
-    return by_name(map(Bundle.open, bundle_folders(folders)))
+def find_bundles(folders: Sequence[Path], only: Collection[str] = ()) -> dict[str, Bundle]:
+    found = [Bundle.open(folder) for folder in bundle_folders(folders)]
+    names = dict.fromkeys(bundle.manifest.name for bundle in found)
+    if unknown := [name for name in only if name not in names]:
+        raise BundleError(
+            f"--only or SCOPEWISE_ONLY_MODELS names the unknown model {unknown[0][:64]!r}. "
+            f"Models: {', '.join(names)}."
+        )
+    return by_name(bundle for bundle in found if not only or bundle.manifest.name in only)
 
 
 def by_name(found: Iterable[Bundle]) -> dict[str, Bundle]:

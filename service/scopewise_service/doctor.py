@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 
@@ -12,7 +12,8 @@ from redis import AuthenticationError, RedisError
 
 from scopewise_inference.bundle import Bundle
 from scopewise_inference.ddim import NOISY_INPUT, Sampler
-from scopewise_inference.registry import find_bundles, open_analyser
+from scopewise_inference.registry import check_servable, find_bundles, open_analyser
+from scopewise_inference.runtime.gpu import find_gpu, wheel_conflict
 from scopewise_inference.runtime.providers import CPU, Runtime
 from scopewise_inference.runtime.sessions import Floats, Inputs
 from scopewise_inference.tasks import TASKS
@@ -27,7 +28,7 @@ from scopewise_service.live.checkpoint_cache import connect_redis
 from scopewise_service.settings import Settings
 from scopewise_service.storage import check_exclusive_writes, open_storage
 
-_TOLERANCE = 0.02
+TOLERANCE = 0.02
 """This is a share of an output's largest value. fp16, and a GPU's default TF32, have ten bits."""
 
 
@@ -43,12 +44,12 @@ def run_checks(settings: Settings, shipped: Sequence[Path]) -> Iterator[CheckRes
     yield _run("redis", partial(_redis, settings))
     check = "device"
     try:
+        if conflict := wheel_conflict():
+            raise InputError(conflict)
         runtime = settings.runtime()
-        installed = ", ".join(onnxruntime.get_available_providers())
-        detail = f"{runtime.provider}. ONNX Runtime {onnxruntime.__version__} has {installed}."
-        yield CheckResult(check=check, ok=True, detail=detail)
+        yield CheckResult(check=check, ok=True, detail=_device(runtime))
         check = "bundles"
-        bundles = find_bundles([*shipped, settings.models] if settings.models else shipped)
+        bundles = find_bundles(settings.model_folders(shipped), settings.only_models)
     except InputError as error:
         yield CheckResult(check=check, ok=False, detail=str(error))
         return
@@ -57,14 +58,21 @@ def run_checks(settings: Settings, shipped: Sequence[Path]) -> Iterator[CheckRes
 
 
 def largest_difference(bundle: Bundle, runtime: Runtime, reference: Runtime) -> float:
-    """Compare two runtimes over all graphs, as a share of each output's largest value."""
-    random, differences = np.random.default_rng(0), [0.0]
+    return float(np.max([0, *graph_differences(bundle, runtime, reference).values()]))
+
+
+def graph_differences(bundle: Bundle, runtime: Runtime, reference: Runtime) -> dict[str, float]:
+    """Compare two runtimes on each graph, as a share of each output's largest value."""
+    random, differences = np.random.default_rng(0), {}
     for role, graph in bundle.manifest.graphs.items():
         inputs = {name: random.random(shapes.usual) for name, shapes in graph.inputs.items()}
         outputs = [_outputs(each, bundle, role, inputs) for each in (runtime, reference)]
-        for found, expected in zip(*outputs, strict=True):
-            differences.append(np.abs(found - expected).max() / max(np.abs(expected).max(), 1e-6))
-    return float(np.max(differences))
+        shares = [
+            np.abs(found - expected).max() / max(np.abs(expected).max(), 1e-6)
+            for found, expected in zip(*outputs, strict=True)
+        ]
+        differences[role] = float(np.max(shares))
+    return differences
 
 
 def _outputs(runtime: Runtime, bundle: Bundle, role: str, inputs: Inputs) -> list[Floats]:
@@ -124,12 +132,28 @@ def _redis(settings: Settings) -> str:
     return f"Redis {version} answers."
 
 
+def _device(runtime: Runtime) -> str:
+    installed = ", ".join(onnxruntime.get_available_providers())
+    said = [f"{runtime.provider}. ONNX Runtime {onnxruntime.__version__} has {installed}."]
+    if runtime.gpu is None:
+        with suppress(InputError):
+            said.append(f"The GPU, {find_gpu()}, is not used.")
+    else:
+        said.append(f"The GPU is {runtime.gpu}.")
+    if runtime.tensorrt_version:
+        cache = runtime.engine_cache
+        kept = f"keeps its engines in {cache.folder}" if cache else "has no SCOPEWISE_CACHE"
+        said.append(f"TensorRT {runtime.tensorrt_version} {kept}.")
+    return " ".join(said)
+
+
 def _bundle(bundle: Bundle, runtime: Runtime) -> str:
+    check_servable(bundle)
     analyser = open_analyser(bundle.folder, runtime)
     detail = f"Version {bundle.manifest.version} is whole, and runs."
     if runtime.provider != CPU:
         difference = largest_difference(bundle, runtime, Runtime("cpu", precision="fp32"))
-        if not difference <= _TOLERANCE:
+        if not difference <= TOLERANCE:
             raise InputError(
                 f"On {runtime.provider} it differs from the CPU by {difference:.1%}. "
                 "Empty SCOPEWISE_CACHE, set SCOPEWISE_PRECISION=fp32, or choose another device."

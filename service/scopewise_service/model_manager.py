@@ -14,6 +14,7 @@ from scopewise_inference.registry import (
     ModelRegistry,
     bundle_folders,
     by_name,
+    check_servable,
     find_bundles,
     open_analyser,
 )
@@ -35,7 +36,10 @@ class ModelManager:
         self._own = [settings.models] if settings.models else []
         self._shipped = find_bundles(shipped)
         self._runtime = settings.runtime()
-        self._registry = ModelRegistry([*shipped, *self._own], self._runtime)
+        self._only = settings.only_models
+        self._registry = ModelRegistry(settings.model_folders(shipped), self._runtime, self._only)
+        for bundle in self._registry.bundles():
+            check_servable(bundle)
         self._files = files
         self._earlier: WeakValueDictionary[str, Analyser] = WeakValueDictionary()
         self._refreshing = threading.Lock()
@@ -89,7 +93,8 @@ class ModelManager:
             for folder in folders:
                 with noting(load_errors):
                     bundle = self._open(folder)
-                    named[bundle.manifest.name].append(bundle)
+                    if not self._only or bundle.manifest.name in self._only:
+                        named[bundle.manifest.name].append(bundle)
             for name, bundles in named.items():
                 with noting(load_errors):
                     self._install(name, bundles)
@@ -109,6 +114,7 @@ class ModelManager:
     def _install(self, name: str, candidates: list[Bundle]) -> None:
         bundle = by_name([*candidates, *self._shipped.values()])[name]
         if all(known.sha256 != bundle.sha256 for known in self._registry.bundles()):
+            check_servable(bundle)
             self._archive(bundle)
             self._registry.install(bundle)
             logger.info("Now serving %s %s", name, bundle.manifest.version)

@@ -6,7 +6,7 @@ import pytest
 from scopewise import SHIPPED_BUNDLES
 from scopewise_inference.analyser import describe
 from scopewise_inference.bundle import Bundle
-from scopewise_inference.ddim import as_one_step
+from scopewise_inference.ddim import as_ddim_steps
 from scopewise_inference.registry import bundle_folders
 from scopewise_inference.runtime.providers import CUDA, TENSORRT, Runtime, tensorrt_options
 from tests.tensorrt import objections, objections_to
@@ -30,20 +30,12 @@ def test_it_would_not_parse_these():
     assert list(objections_to(model)) == ["Bernoulli", "ReduceMax along computed axes"]
 
 
-def test_the_profile_covers_every_count_of_trajectories(tmp_path):
-    _, graph = as_one_step(STARTER.read_graph("denoiser"), STARTER.manifest.graphs["denoiser"])
-    options = tensorrt_options(graph, tmp_path)
+def test_the_profile_covers_every_count_of_trajectories():
+    _, graph = as_ddim_steps(STARTER.read_graph("denoiser"), STARTER.manifest.graphs["denoiser"])
+    options = tensorrt_options(graph)
     assert options["trt_profile_min_shapes"] == "offset:1x7,guide:1x7"
     assert options["trt_profile_max_shapes"] == "offset:1000x7,guide:1000x7"
     assert "trt_fp16_enable" not in options
-
-
-def test_engines_are_kept_apart_and_timings_together(tmp_path):
-    first, second = (
-        tensorrt_options(STARTER.manifest.graphs[role], tmp_path) for role in ("trunk", "temporal")
-    )
-    assert first["trt_engine_cache_path"] != second["trt_engine_cache_path"]
-    assert first["trt_timing_cache_path"] == second["trt_timing_cache_path"]
 
 
 @pytest.mark.parametrize(

@@ -86,7 +86,7 @@ def test_a_model_learns_from_features_and_refuses_pictures(
     assert ("no_generator" in caveats) == (task != "surgery")
     refusal = scopewise("analyze", task, videos["surgery"], "--model", tmp_path / "ours").refusal
     assert "can't read pictures" in refusal
-    with pytest.raises(InputError, match="can't read pictures"):
+    with pytest.raises(InputError, match="can't read pictures, so it can't be served"):
         ModelRegistry([tmp_path / "ours"], Runtime("cpu")).warm_up()
 
 

@@ -1,9 +1,8 @@
 """Opens graphs in ONNX Runtime, on the provider that was asked for and no other."""
 
-import importlib
-import importlib.util
 import threading
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Literal
 from weakref import WeakValueDictionary
@@ -12,6 +11,8 @@ import numpy as np
 import onnxruntime
 
 from scopewise_inference.bundle import Bundle
+from scopewise_inference.runtime.engine_cache import EngineCache
+from scopewise_inference.runtime.gpu import Gpu, load_tensorrt, start_cuda, wheel_conflict
 from scopewise_inference.runtime.int8 import (
     for_cpu,
     products_overflow,
@@ -37,6 +38,9 @@ PROVIDERS = {"tensorrt": TENSORRT, "cuda": CUDA, "cpu": CPU}
 SKIPPED_ON_GPU = ["WeightBiasQuantization"]
 """This optimiser stores an int8 convolution's bias in int32, which TensorRT can't dequantise."""
 
+CUDA_OPTIONS = {"cudnn_conv_algo_search": "HEURISTIC"}
+"""By default each new shape has its convolutions timed, and the winner may differ between runs."""
+
 _WORTH_SPREADING_BYTES = 2_000_000
 """A smaller graph is done before more threads would have woken."""
 
@@ -52,13 +56,23 @@ class Runtime:
         threads: int | None = None,
     ) -> None:
         self.provider = _choose_provider(device)
+        self.gpu: Gpu | None = None if self.provider == CPU else start_cuda()
+        self.tensorrt_version = load_tensorrt() if self.provider == TENSORRT else None
+        self.engine_cache: EngineCache | None = None
+        if self.provider == TENSORRT and not self.tensorrt_version:
+            if device == "tensorrt":
+                raise InputError(
+                    "TensorRT 10's libraries can't be loaded. Install scopewise with its tensorrt "
+                    "extra, or set SCOPEWISE_DEVICE=cuda."
+                )
+            self.provider = CUDA
+        if cache and self.gpu and self.tensorrt_version:
+            self.engine_cache = EngineCache(cache, self.gpu, self.tensorrt_version)
         self.threads = ThreadBudget(threads or usable_cores())
-        self._cache, self._precision = cache, precision
+        self._precision = precision
         # Weak, so that a bundle that was replaced frees its memory once its last stream ends.
         self._sessions = WeakValueDictionary[tuple[str, Derivation | None], Session]()
         self._lock = threading.Lock()
-        if self.provider != CPU:
-            _load_gpu_libraries()
 
     def precision_of(self, role: str, graph: Graph) -> Literal["fp32", "fp16", "int8"]:
         if graph.activations == "int8":
@@ -89,20 +103,24 @@ class Runtime:
     def open(self, role: str, content: bytes, graph: Graph) -> Session:
         """Return a new session, which has run once."""
         precision = self.precision_of(role, graph)
-        providers: list[str | tuple[str, dict[str, str]]] = [self.provider]
-        is_static = graph.activations == "int8"
-        if self.provider == CPU and is_static:
-            content = with_unsigned_activations(content)
-        elif self.provider == CPU:
-            content = for_cpu(content, int8=precision == "int8")
-        elif self.provider == TENSORRT:
-            options = tensorrt_options(graph, self._cache, fp16=precision == "fp16")
-            providers = [(TENSORRT, options), CUDA]
+        if self.provider == TENSORRT:
+            cache = self.engine_cache
+            with cache.options(graph, precision) if cache else nullcontext({}) as caching:
+                options = tensorrt_options(graph, fp16=precision == "fp16") | caching
+                return self._start(content, graph, [(TENSORRT, options), (CUDA, CUDA_OPTIONS)])
+        if self.provider == CUDA:
+            return self._start(content, graph, [(CUDA, CUDA_OPTIONS)])
+        if graph.activations == "int8":
+            return self._start(with_unsigned_activations(content), graph, [(CPU, {})])
+        return self._start(for_cpu(content, int8=precision == "int8"), graph, [(CPU, {})])
 
+    def _start(
+        self, content: bytes, graph: Graph, providers: list[tuple[str, dict[str, str]]]
+    ) -> Session:
         def on(threads: int) -> onnxruntime.InferenceSession:
             opened = onnxruntime.InferenceSession(
                 content,
-                session_options(threads, static_int8=is_static),
+                session_options(threads, static_int8=graph.activations == "int8"),
                 providers,
                 enable_fallback=False,
                 disabled_optimizers=[] if self.provider == CPU else SKIPPED_ON_GPU,
@@ -128,7 +146,7 @@ class Runtime:
         return Session(narrow, self.threads)
 
 
-def tensorrt_options(graph: Graph, cache: Path | None, *, fp16: bool = False) -> dict[str, str]:
+def tensorrt_options(graph: Graph, *, fp16: bool = False) -> dict[str, str]:
     """Return options whose profiles cover every shape, so no engine is built in mid-operation."""
     varying = {name: s for name, s in graph.inputs.items() if s.smallest != s.largest}
     options = {
@@ -143,17 +161,6 @@ def tensorrt_options(graph: Graph, cache: Path | None, *, fp16: bool = False) ->
         options["trt_int8_enable"] = "True"
     if fp16:
         options |= {"trt_fp16_enable": "True", "trt_layer_norm_fp32_fallback": "True"}
-    if cache is not None:
-        # The runtime names an engine after the graph's structure, which retraining doesn't change.
-        engines = cache / graph.sha256
-        engines.mkdir(parents=True, exist_ok=True)
-        options |= {
-            "trt_engine_cache_enable": "True",
-            "trt_engine_cache_path": str(engines),
-            # The kernels' timings hold for any weights, so a retrained model builds faster.
-            "trt_timing_cache_enable": "True",
-            "trt_timing_cache_path": str(cache),
-        }
     return options
 
 
@@ -162,23 +169,16 @@ def _choose_provider(device: Device) -> str:
     if device == "auto":
         return next(provider for provider in PROVIDERS.values() if provider in installed)
     if PROVIDERS[device] not in installed:
+        cure = wheel_conflict() or "Install scopewise with the gpu extra in place of cpu."
         raise InputError(
-            f"The device {device} needs {PROVIDERS[device]}, which this ONNX Runtime lacks. "
-            "Install scopewise with the gpu extra in place of cpu."
+            f"The device {device} needs {PROVIDERS[device]}, which this ONNX Runtime lacks. {cure}"
         )
     return PROVIDERS[device]
 
 
-def _load_gpu_libraries() -> None:
-    """Load NVIDIA's libraries, which their wheels put where the system's loader doesn't look."""
-    onnxruntime.preload_dlls()
-    if importlib.util.find_spec("tensorrt_libs"):
-        importlib.import_module("tensorrt_libs")
-
-
 def session_options(threads: int, *, static_int8: bool = False) -> onnxruntime.SessionOptions:
     options = onnxruntime.SessionOptions()
-    options.log_severity_level = 3
+    options.log_severity_level = 4  # An error is raised too, so its line would only break the log.
     # Expand int8 weights once, at load, and not on every run. TensorRT would refuse them.
     options.add_session_config_entry("session.disable_quant_qdq", str(int(not static_int8)))
     # This cure halves the speed, and the runtime would apply it to CPUs that don't need it.

@@ -1,6 +1,6 @@
 """Finds patterns of operators in an ONNX graph, and puts others in their place."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import count
 from typing import Any
 
@@ -58,6 +58,20 @@ class GraphEditor:
         node = helper.make_node(kind, inputs, outputs, domain=domain, **attributes)
         self._makers |= dict.fromkeys(outputs, node)
         return outputs[0]
+
+    def copy(self, value: str, replaced: Mapping[str, str]) -> str:
+        """Compute a value again, with other values in place of some that it depends on."""
+        renamed = dict(replaced)
+        for node in self._graph.node:
+            if renamed.keys() & node.input:
+                twin = onnx.NodeProto(op_type=node.op_type, domain=node.domain)
+                twin.attribute.extend(node.attribute)
+                twin.input.extend(renamed.get(name, name) for name in node.input)
+                for name in filter(None, node.output):
+                    renamed[name] = self._new_name(node.op_type)
+                    self._makers[renamed[name]] = twin
+                twin.output.extend(renamed.get(name, name) for name in node.output)
+        return renamed.get(value, value)
 
     def finish(self) -> None:
         nodes, known = list[onnx.NodeProto](), {""}  # The name of an input that is left out.

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from onnxruntime import InferenceSession, OrtValue
+from onnxruntime import InferenceSession, IOBinding, OrtValue
 
 from scopewise_inference.runtime.profiling import step
 from scopewise_inference.runtime.threads import ThreadBudget
@@ -36,29 +36,30 @@ class Session:
             outputs: list[Floats] = session.run(None, self._typed(inputs))
         return outputs
 
-    def repeat(self, carried: str, inputs: Inputs, changes: Iterable[Inputs]) -> Iterator[OrtValue]:
+    def repeat(self, carried: str, inputs: Inputs, changes: Iterable[Inputs]) -> Iterator[Floats]:
         """Run a graph of two outputs once for each change of its inputs, and yield the first.
 
-        The second is the next run's input `carried`. Nothing but the changes leaves or enters the
-        device between two runs.
+        The second is the next run's input `carried`, and stays on the device, as `inputs` do.
+
+        On a GPU, each run has a CUDA stream that no other run shares, and ends by waiting for that
+        stream alone. Binding an array waits only for its copy. So nothing here needs the binding's
+        `synchronize_inputs`, which would wait for the whole device.
         """
-        held = {
-            name: OrtValue.ortvalue_from_numpy(array, self._device)
-            for name, array in self._typed(inputs).items()
-        }
+        arrays, bindings = self._typed(inputs), dict[InferenceSession, IOBinding]()
+        state: OrtValue | None = None
         for change in changes:
             with self._turn() as session:
-                binding = session.io_binding()
-                for name, value in held.items():
-                    binding.bind_ortvalue_input(name, value)
-                for name, array in change.items():
+                fresh = {} if session in bindings else arrays
+                binding = bindings[session] = bindings.get(session) or session.io_binding()
+                for name, array in {**fresh, **change}.items():
                     binding.bind_cpu_input(name, array)
-                for name in self._outputs:
-                    binding.bind_output(name, self._device)
-                binding.synchronize_inputs()
+                if state is not None:
+                    binding.bind_ortvalue_input(carried, state)
+                for name, device in zip(self._outputs, ("cpu", self._device), strict=True):
+                    binding.bind_output(name, device)
                 session.run_with_iobinding(binding)
-                result, held[carried] = binding.get_outputs()
-            yield result
+                result, state = binding.get_outputs()
+            yield np.array(result.numpy())
 
     def _typed(self, inputs: Inputs) -> Inputs:
         """Keep the inputs that the graph takes, in the types that it takes."""

@@ -4,6 +4,7 @@ Gradients are averaged by hand, not by DistributedDataParallel: its hooks can't 
 step's second-order gradient, nor losses that use other weights from one batch to the next.
 """
 
+import os
 from collections.abc import Iterable
 from datetime import timedelta
 from functools import cache
@@ -11,6 +12,7 @@ from functools import cache
 import torch
 from accelerate import Accelerator, InitProcessGroupKwargs
 from torch import Tensor, nn
+from torch.backends import python_native
 
 LONGEST_WAIT = timedelta(days=1)
 """A process waits this long for the others, which may be decoding or evaluating."""
@@ -19,6 +21,10 @@ LONGEST_WAIT = timedelta(days=1)
 @cache
 def accelerator() -> Accelerator:
     """Return this process's one `Accelerator`."""
+    if "TORCH_DISABLE_NATIVE_JIT" not in os.environ:
+        # Triton would build a launcher for some CUDA products, with a C compiler and Python's
+        # headers. Many machines lack them, and torch has kernels of its own for all of these.
+        python_native.triton.enabled = False
     return Accelerator(
         # Without this, CPU processes would not join, and each would train alone.
         cpu=not torch.cuda.is_available(),

@@ -10,26 +10,27 @@ import timm
 import torch
 
 from benchmarks.speed import load, material
-from benchmarks.speed.figures import ratios, show, spread
-from benchmarks.speed.pipelines import Eager, least_decoded
+from benchmarks.speed.decoding import least_decoded
+from benchmarks.speed.figures import Report, ratios, show, spread
+from benchmarks.speed.pipelines import Eager
 from benchmarks.speed.setup import Setup
 from scopewise.client import Client
 from scopewise_inference.runtime.threads import usable_cores
-from scopewise_inference.tasks.surgery.uncertainty import summarise
+from scopewise_schemas.base import Task
 from scopewise_schemas.streams import StreamQuery
 
 CAMERA_FPS, CAMERA_S = 25, 10
 
 
-def run(setup: Setup) -> None:
-    files = material.live_frames(setup)
+def run(setup: Setup, report: Report) -> None:
+    files = material.live_frames(setup, Task.SURGERY, 1)
     rivals = {
         "the same model, eager": _eager(setup),
         "bare ConvNeXt-T, eager": bare_network("convnext_tiny", setup),
     }
     ours, theirs = [], {name: list[float]() for name in rivals}
     with setup.server() as server:
-        opener = load.streams_of(server.url, setup)
+        opener = load.streams_of(server.url, load.query(setup, Task.SURGERY, 1))
         for _ in range(setup.rounds):
             ours.append(load.run(opener, files, 1, 2 * len(files)).percentile_ms(50))
             for name, rival in rivals.items():
@@ -37,7 +38,7 @@ def run(setup: Setup) -> None:
         show("one live frame", ms=spread(ours), kilobytes=round(median(map(len, files)) / 1000))
         for name, times in theirs.items():
             show(f"against {name}", ms=spread(times), times_as_fast=ratios(times, ours))
-        camera(server.url, load.query(setup, CAMERA_FPS), files)
+        camera(server.url, load.query(setup, Task.SURGERY, CAMERA_FPS), files)
 
 
 def _eager(setup: Setup) -> Callable[[bytes], object]:
@@ -45,7 +46,7 @@ def _eager(setup: Setup) -> Callable[[bytes], object]:
 
     def answer(file: bytes) -> object:
         [(estimates, _)] = model.run([least_decoded(file, model.size)], [model.blank_memory])
-        return summarise(0, estimates, model.config)
+        return model.answer(estimates)
 
     return answer
 

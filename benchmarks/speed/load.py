@@ -3,11 +3,13 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
+from benchmarks.speed.processes import Seconds, cpu_use
 from benchmarks.speed.setup import Setup
 from scopewise.client import Client
 from scopewise_schemas.base import Task
@@ -22,6 +24,7 @@ Opener = Callable[[], AbstractContextManager[Ask]]
 class Timing:
     seconds: float
     round_trips_s: list[float]
+    cpu_s: Seconds
 
     @property
     def fps(self) -> float:
@@ -31,20 +34,19 @@ class Timing:
         return 1000 * float(np.percentile(self.round_trips_s, percent))
 
 
-def query(setup: Setup, fps: float = 1) -> StreamQuery:
-    return StreamQuery(task=Task.SURGERY, model=setup.model_name, fps=fps, steps=setup.steps)
+def query(setup: Setup, task: Task, fps: float) -> StreamQuery:
+    steps = setup.steps if task == Task.SURGERY else None
+    return StreamQuery(task=task, model=Path(setup.bundle(task)).name, fps=fps, steps=steps)
 
 
-def streams_of(url: str, setup: Setup, other: StreamQuery | None = None) -> Opener:
-    """Open streams. Unless another query is given, each frame is a new second of a surgery."""
-
+def streams_of(url: str, asked: StreamQuery) -> Opener:
     @contextmanager
     def open_stream() -> Iterator[Ask]:
         def ask(file: bytes) -> None:
             if not isinstance(reply := live.ask(file), PhaseReply | PolypReply):
                 raise RuntimeError(f"A frame was not answered with a finding: {reply}")
 
-        with Client(url) as client, client.stream(other or query(setup)) as live:
+        with Client(url) as client, client.stream(asked) as live:
             yield ask
             live.finish()
 
@@ -52,10 +54,16 @@ def streams_of(url: str, setup: Setup, other: StreamQuery | None = None) -> Open
 
 
 def run(
-    opener: Opener, files: Sequence[bytes], streams: int, each: int, period_s: float = 0
+    opener: Opener,
+    files: Sequence[bytes],
+    streams: int,
+    each: int,
+    period_s: float = 0,
+    pid: int | None = None,
 ) -> Timing:
     """Without a period, a stream sends its next frame as soon as the last is answered. With one,
-    the streams take turns, and a frame's delay counts from when it was due."""
+    the streams take turns, and a frame's delay counts from when it was due. With the server's
+    `pid`, the use of the cores is measured too."""
 
     def talk(number: int, ask: Ask) -> list[float]:
         round_trips_s = []
@@ -69,6 +77,8 @@ def run(
 
     with ExitStack() as stack, ThreadPoolExecutor(streams) as pool:
         asks = [stack.enter_context(opener()) for _ in range(streams)]
-        started_at = time.perf_counter()
-        round_trips_s = [one for own in pool.map(talk, range(streams), asks) for one in own]
-        return Timing(time.perf_counter() - started_at, round_trips_s)
+        with cpu_use(pid) if pid else nullcontext({}) as cpu_s:
+            started_at = time.perf_counter()
+            round_trips_s = [one for own in pool.map(talk, range(streams), asks) for one in own]
+            seconds = time.perf_counter() - started_at
+        return Timing(seconds, round_trips_s, cpu_s)

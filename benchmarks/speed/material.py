@@ -1,7 +1,9 @@
 """What is sent: a recording, or else a phantom, enlarged to 1080p."""
 
 import hashlib
+import os
 from collections.abc import Iterator
+from functools import cache
 from itertools import islice
 from pathlib import Path
 
@@ -23,7 +25,8 @@ GRAIN = 4
 """An enlarged picture has none, and would decode faster than a camera's."""
 
 
-def live_frames(setup: Setup, task: Task = Task.SURGERY, fps: int = 1) -> list[bytes]:
+@cache
+def live_frames(setup: Setup, task: Task, fps: int) -> list[bytes]:
     return [encode_jpeg(picture) for picture in islice(_pictures(task, setup, fps), 16)]
 
 
@@ -34,6 +37,8 @@ def recording(task: Task, setup: Setup, minutes: float) -> Path:
         looping.encode(draft := setup.work / "draft.mp4", pictures, **X264)
         draft.rename(short)
     looping.repeat(short, path := setup.work / "upload.mp4", 60 * minutes)
+    with path.open("rb") as written:
+        os.fsync(written.fileno())  # Or the disk would be busy with it while the server is timed.
     return path
 
 

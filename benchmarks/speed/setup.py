@@ -1,6 +1,7 @@
 """What a run of the benchmark was asked for, and the server that it times."""
 
 import subprocess
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,25 +13,35 @@ from benchmarks.paper_presets import reduced_training
 from scopewise import SHIPPED_BUNDLES
 from scopewise_inference.runtime import Device
 from scopewise_inference.runtime.threads import usable_cores
+from scopewise_schemas.base import Task
 
 MOST_STREAMS = 160
+TASKS = (Task.SURGERY, Task.COLONOSCOPY)
+PEER_NAMES = ("litserve", "bentoml", "ray")
+SKIPPABLE = ("ten-times-the-streams", "most-held", "short-uploads")
 
 
 @dataclass(frozen=True)
 class Setup:
     work: Path
-    size: Literal["starter", "paper"]
-    device: Device
-    steps: int
-    rounds: int
-    minutes: float
-    peers_python: str
-    operation: Path | None
-    colonoscopy: Path | None
+    tasks: tuple[Task, ...] = TASKS
+    peers: tuple[str, ...] = PEER_NAMES
+    skip: tuple[str, ...] = ()
+    size: Literal["starter", "paper"] = "starter"
+    device: Device = "cpu"
+    steps: int = 10
+    rounds: int = 3
+    frames: int = 8
+    minutes: float = 30
+    floor_minutes: int | None = None
+    patience_s: float = 300
+    peers_python: str = sys.executable
+    operation: Path | None = None
+    colonoscopy: Path | None = None
 
     @property
     def model(self) -> str:
-        """The bundle's folder."""
+        """The surgery bundle's folder."""
         shipped = SHIPPED_BUNDLES / "surgery-starter"
         return str(shipped if self.size == "starter" else self.work / "models/paper")
 
@@ -42,6 +53,14 @@ class Setup:
     def workers(self) -> int:
         """A process for each core gets most out of a CPU."""
         return usable_cores() if self.device == "cpu" else 1
+
+    @property
+    def threads(self) -> int:
+        """Each of those processes has this many."""
+        return usable_cores() // self.workers
+
+    def bundle(self, task: Task) -> str:
+        return self.model if task == Task.SURGERY else str(SHIPPED_BUNDLES / f"{task}-starter")
 
     def prepare(self) -> None:
         """The paper's size gets random weights, which take as long as trained ones."""

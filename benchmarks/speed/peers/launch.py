@@ -6,7 +6,6 @@ import os
 import signal
 import subprocess
 import tempfile
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -14,19 +13,22 @@ from functools import partial
 from pathlib import Path
 
 import httpx
+import numpy as np
 import psutil
 
 from benchmarks.drill.cluster import eventually, free_port
 from benchmarks.speed.load import Ask, Opener
-from benchmarks.speed.material import live_frames
-from benchmarks.speed.peers.job import SETTINGS
+from benchmarks.speed.peers.job import SETTINGS, request_body
+from benchmarks.speed.processes import family_of, signal_all
 from benchmarks.speed.setup import Setup
-from scopewise_inference.runtime.threads import usable_cores
+from benchmarks.speed.targets import Form
+from scopewise_media.stills import encode_jpeg
+from scopewise_schemas.base import Task
 
 _HERE = "benchmarks.speed.peers"
 PEERS = {
     "litserve": f"{_HERE}.on_litserve",
-    "bentoml": f"bentoml serve {_HERE}.on_bentoml:Phases --host 127.0.0.1 --port {{port}}",
+    "bentoml": f"bentoml serve {_HERE}.on_bentoml:Frames --host 127.0.0.1 --port {{port}}",
     "ray": f"{_HERE}.on_ray",
 }
 _VARIABLES = {
@@ -40,18 +42,30 @@ _VARIABLES = {
 
 @dataclass(frozen=True)
 class Peer:
-    opener: Opener
+    name: str
     pid: int
+    port: int
+    patience_s: float
+
+    def opener(self, task: Task, form: Form) -> Opener:
+        return partial(self._stream, task, form)
 
     @contextmanager
-    def paused(self) -> Iterator[None]:
-        """An idle peer polls its queues, with up to a fifth of two cores."""
-        _signal_family(self.pid, signal.SIGSTOP)
-        try:
-            yield
-        finally:
-            _signal_family(self.pid, signal.SIGCONT)
-            time.sleep(2)  # Its overdue timers fire first.
+    def _stream(self, task: Task, form: Form) -> Iterator[Ask]:
+        memory = b""
+
+        def ask(file: bytes) -> None:
+            nonlocal memory
+            body = request_body(task, form, memory, file)
+            sent = {"content": body} if self.name == "ray" else {"files": {"request": body}}
+            reply = http.post("/predict", **sent).raise_for_status().json()
+            memory = base64.b64decode((reply[0] if self.name == "bentoml" else reply)["memory"])
+
+        url = f"http://127.0.0.1:{self.port}"
+        with httpx.Client(
+            base_url=url, timeout=self.patience_s, trust_env=False, verify=False
+        ) as http:
+            yield ask
 
 
 def is_installed(peer: str, setup: Setup) -> bool:
@@ -60,55 +74,38 @@ def is_installed(peer: str, setup: Setup) -> bool:
 
 
 @contextmanager
-def open_peer(peer: str, form: str, setup: Setup) -> Iterator[Peer]:
-    port, threads = free_port(), usable_cores() // setup.workers
-    settings = {"form": form, "port": port, "workers": setup.workers, "threads": threads}
-    settings |= {name: getattr(setup, name) for name in ("size", "model", "device", "steps")}
-    command = [setup.peers_python, "-m", *PEERS[peer].format(port=port).split()]
-    opener, file = partial(_stream, peer, port), live_frames(setup)[0]
-    log = setup.work / f"{peer}-{form}.log"
+def open_peer(name: str, setup: Setup) -> Iterator[Peer]:
+    """Start a peer, and wait until every worker has loaded its models."""
+    port, log = free_port(), setup.work / f"{name}.log"
+    settings = {
+        key: getattr(setup, key) for key in ("size", "device", "steps", "workers", "threads")
+    }
+    settings |= {"port": port, "bundles": {task: setup.bundle(task) for task in setup.tasks}}
+    command = [setup.peers_python, "-m", *PEERS[name].format(port=port).split()]
+
+    # A peer that dies leaves workers behind, which could no longer be found as its children.
+    family = set[psutil.Process]()
 
     def answers() -> bool:
+        family.update(family_of(process.pid))
         if process.poll() is not None:
-            raise RuntimeError(f"{peer} has stopped: {log.read_text()[-2000:]}")
-        with suppress(httpx.HTTPError), opener() as ask:
-            ask(file)
-            return True
+            raise RuntimeError(f"{name} has stopped: {log.read_text()[-2000:]}")
+        if len(list(loaded.iterdir())) >= setup.workers:
+            with suppress(httpx.HTTPError), peer.opener(setup.tasks[0], "graphs")() as ask:
+                ask(encode_jpeg(np.zeros((1080, 1920, 3), np.uint8)))
+                return True
         return False
 
     with tempfile.TemporaryDirectory() as home, log.open("w") as output:
-        env = os.environ | _VARIABLES | {SETTINGS: json.dumps(settings)}
+        (loaded := Path(home, "loaded")).mkdir()
+        env = os.environ | _VARIABLES | {SETTINGS: json.dumps(settings | {"loaded": str(loaded)})}
         env |= {"PYTHONPATH": str(Path(__file__).parents[3]), "HOME": home}
         process = subprocess.Popen(command, cwd=home, env=env, stdout=output, stderr=output)
         try:
-            eventually(answers, 600, every_s=1)
-            yield Peer(opener, process.pid)
+            peer = Peer(name, process.pid, port, setup.patience_s)
+            eventually(answers, setup.patience_s, every_s=0.5)
+            yield peer
         finally:
-            psutil.wait_procs(_signal_family(process.pid, signal.SIGKILL), timeout=10)
-
-
-@contextmanager
-def _stream(peer: str, port: int) -> Iterator[Ask]:
-    memory = b""
-
-    def ask(file: bytes) -> None:
-        nonlocal memory
-        body = len(memory).to_bytes(4) + memory + file
-        sent = {"content": body} if peer == "ray" else {"files": {"request": body}}
-        reply = http.post("/predict", **sent).raise_for_status().json()
-        memory = base64.b64decode((reply[0] if peer == "bentoml" else reply)["memory"])
-
-    with httpx.Client(
-        base_url=f"http://127.0.0.1:{port}", timeout=300, trust_env=False, verify=False
-    ) as http:
-        yield ask
-
-
-def _signal_family(pid: int, number: signal.Signals) -> list[psutil.Process]:
-    family = []
-    with suppress(psutil.NoSuchProcess):
-        family = [parent := psutil.Process(pid), *parent.children(recursive=True)]
-    for process in family:
-        with suppress(psutil.NoSuchProcess):
-            process.send_signal(number)
-    return family
+            family.update(family_of(process.pid))
+            signal_all(family, signal.SIGKILL)
+            psutil.wait_procs(family, timeout=10)

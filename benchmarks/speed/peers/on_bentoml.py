@@ -9,7 +9,7 @@ from benchmarks.speed.peers.job import LARGEST_BATCH, Job, setting
 
 
 @bentoml.service(workers=setting("workers"), logging={"access": {"enabled": False}})
-class Phases:
+class Frames:
     def __init__(self) -> None:
         self._job = Job()
 

@@ -21,7 +21,7 @@ QUIET = {"enable_access_log": False}
     logging_config=QUIET,
     ray_actor_options={"num_gpus": int(setting("device") != "cpu")},
 )
-class Phases:
+class Frames:
     def __init__(self) -> None:
         self._job = Job()
 
@@ -40,5 +40,5 @@ if __name__ == "__main__":
         "local", include_dashboard=False, _node_ip_address="127.0.0.1", _temp_dir=str(Path.cwd())
     )
     serve.start(http_options={"host": "127.0.0.1", "port": setting("port")}, logging_config=QUIET)
-    serve.run(Phases.bind())
+    serve.run(Frames.bind())
     signal.pause()

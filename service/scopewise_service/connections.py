@@ -31,6 +31,8 @@ from scopewise_service.settings import Settings
 logger = logging.getLogger(__name__)
 
 STATE_KEY = "connection"
+KEEP_ALIVE_S = 5
+"""A client may begin its next request this long after an answer."""
 _RESERVED_DESCRIPTORS, _DESCRIPTORS_EACH = 48, 3
 """A request has its socket, and may open a file. The rest are for exams, storage and Redis."""
 _FEWEST_REQUESTS, _MOST_REQUESTS = 8, 2000
@@ -68,7 +70,7 @@ class ClientSocket(socket.socket):
     def __init__(self, accepted: socket.socket, on_close: Callable[["ClientSocket"], None]) -> None:
         super().__init__(accepted.family, accepted.type, accepted.proto, accepted.detach())
         self._on_close = on_close
-        self.requests = 0
+        self.requests, self.was_answered = 0, False
         self.is_body_due = self.is_body_awaited = self.is_dropped = self._is_full = False
         self.idle_since = self.awaited_since = self._heard_at = self._sent_at = time.monotonic()
 
@@ -76,7 +78,7 @@ class ClientSocket(socket.socket):
         self._heard_at = time.monotonic()
         return super().recv(*arguments)
 
-    def recv_into(self, *arguments: Any) -> int:  # type: ignore[override]
+    def recv_into(self, *arguments: Any) -> int:
         self._heard_at = time.monotonic()
         return super().recv_into(*arguments)
 
@@ -156,13 +158,20 @@ class Acceptor:
                 await asyncio.sleep(0)  # A flood of connections must not hold up the others.
 
     async def enforce_timeouts(self) -> None:
+        """Drop what is overdue twice in a row, since the server itself may have been held up."""
+        overdue: set[Wait] = set()
         while True:
             await asyncio.sleep(_CHECK_EVERY_S)
-            for wait in self._waits():
-                timeout_s = self._header_timeout_s if wait.what == "request" else self._idle_s
-                # A request that waits for its body is first answered with 408.
-                if time.monotonic() - wait.since > timeout_s and not wait.client.is_body_awaited:
-                    self._drop(wait)
+            before, overdue = overdue, set(filter(self._is_overdue, self._waits()))
+            for wait in before & overdue:
+                self._drop(wait)
+
+    def _is_overdue(self, wait: Wait) -> bool:
+        waited_s = time.monotonic() - wait.since
+        if wait.what == "request":
+            return waited_s > self._header_timeout_s + KEEP_ALIVE_S * wait.client.was_answered
+        # A request that waits for its body is answered with 408 instead.
+        return waited_s > self._idle_s and not wait.client.is_body_awaited
 
     async def _make_room(self) -> None:
         """Drop an idle connection, or else a stalled one, and wait a moment for one to close."""
@@ -237,7 +246,7 @@ class RequestLimitMiddleware:
         finally:
             self._in_progress[scope["type"]] -= 1
             client.requests -= 1
-            client.idle_since = time.monotonic()
+            client.was_answered, client.idle_since = True, time.monotonic()
 
     def _has_room(self, scope: Scope) -> bool:
         most, streams = most_requests(), self._in_progress["websocket"]

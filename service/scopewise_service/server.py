@@ -18,7 +18,13 @@ from prometheus_client import start_http_server
 
 from scopewise_media.limits import MAX_LIVE_FRAME_BYTES
 from scopewise_schemas.errors import InputError
-from scopewise_service.connections import STATE_KEY, Acceptor, ClientSocket, RequestLimitMiddleware
+from scopewise_service.connections import (
+    KEEP_ALIVE_S,
+    STATE_KEY,
+    Acceptor,
+    ClientSocket,
+    RequestLimitMiddleware,
+)
 from scopewise_service.lifecycle import Service
 from scopewise_service.settings import Settings
 
@@ -60,6 +66,7 @@ class Server(uvicorn.Server):
             log_config=None,
             access_log=False,
             server_header=False,
+            timeout_keep_alive=KEEP_ALIVE_S,
             timeout_graceful_shutdown=math.ceil(settings.drain_s) + _LAST_STEP_S,
             ssl_certfile=settings.tls_cert,
             ssl_keyfile=settings.tls_key,

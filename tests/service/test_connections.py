@@ -2,10 +2,14 @@
 
 import resource
 import socket
+import ssl
+import subprocess
 import sys
 import time
 from contextlib import ExitStack, suppress
+from functools import partialmethod
 
+import httpx
 import pytest
 
 from scopewise_service import connections
@@ -65,6 +69,28 @@ def test_a_client_that_stops_reading_its_replies_is_closed(impatient):
         eventually(lambda: impatient.metric("connections_dropped_total", waiting_for="reading"))
 
         assert all_of(connection).count(b"HTTP/1.1 200") < 1000
+
+
+def test_under_tls_a_stalled_handshake_and_an_unread_reply_are_closed(tmp_path, monkeypatch):
+    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
+    command = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=test"
+    command += " -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*command.split(), "-out", cert, "-keyout", key], check=True)
+    trusting = ssl.create_default_context(cafile=cert)
+    monkeypatch.setattr(
+        httpx.Client, "__init__", partialmethod(httpx.Client.__init__, verify=trusting)
+    )
+    with (
+        serving(tmp_path / "data", idle_s=1, tls_cert=cert, tls_key=key) as api,
+        connect(api) as silent,
+        connect(api, SEARCH) as plain,
+        trusting.wrap_socket(connect(api), server_hostname="127.0.0.1") as unread,
+    ):
+        unread.sendall(1000 * LARGE)
+
+        assert (all_of(silent), b"HTTP" in all_of(plain)) == (b"", False)
+        eventually(lambda: api.metric("connections_dropped_total", waiting_for="reading"))
+        eventually(lambda: api.metric("connections") == 1)
 
 
 def test_at_the_cap_health_is_answered_others_are_told_and_a_stalled_request_makes_way(

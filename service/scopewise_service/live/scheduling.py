@@ -94,6 +94,7 @@ class FairShare:
         with profile.watching():
             context = copy_context()
         loop = asyncio.get_running_loop()
+        timer: asyncio.TimerHandle
 
         def watch() -> None:
             """Catch a frame that is costly within one step, as a huge picture's decoding is."""

@@ -18,8 +18,11 @@ def _none_if_blank(value: Any) -> Any:
 
 
 def _fits_dicom(text: str) -> str:
-    if "\\" in text or any(unicodedata.category(sign) == "Cc" for sign in text):
+    categories = set(map(unicodedata.category, text))
+    if "\\" in text or "Cc" in categories:
         raise ValueError("DICOM can't hold a backslash, a tab or a line break here")
+    if "Cs" in categories:
+        raise ValueError("it has half of a character, a lone surrogate")
     return text
 
 

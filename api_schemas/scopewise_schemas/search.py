@@ -1,5 +1,6 @@
 """Defines a search of the exams. It travels in a body, since a URL would reach a proxy's log."""
 
+from contextlib import suppress
 from datetime import date, datetime
 from typing import Annotated, Any, Literal
 
@@ -19,7 +20,18 @@ def _day_or_moment(value: Any) -> Any:
     """Tell the two apart by their form, since pydantic takes any zone's midnight for a day."""
     if not isinstance(value, str):
         return value
-    return (date if len(value) <= _DAY_LENGTH else datetime).fromisoformat(value)
+    with suppress(ValueError):
+        when = (date if len(value) <= _DAY_LENGTH else datetime).fromisoformat(value)
+        if not isinstance(when, datetime) or when.tzinfo:
+            return when
+    raise ValueError("give a day, as 2030-01-31, or a moment with its offset, as 2030-01-31T09:30Z")
+
+
+def _birth_date(value: Any) -> date | None:
+    """Refuse a blank one, which would match every patient."""
+    if (day := parse_birth_date(value)) is None and value is not None:
+        raise ValueError("it is blank")
+    return day
 
 
 _When = Annotated[
@@ -34,7 +46,7 @@ class ExamSearch(RequestSchema):
 
     patient_id: SearchText | None = Field(default=None, repr=False)
     patient_name: SearchText | None = Field(default=None, repr=False)
-    birth_date: Annotated[date | None, BeforeValidator(parse_birth_date)] = Field(
+    birth_date: Annotated[date | None, BeforeValidator(_birth_date)] = Field(
         default=None, repr=False
     )
     accession: SearchText | None = Field(default=None, repr=False)

@@ -1,11 +1,14 @@
 """Reads all that is stored, and lists the files that are damaged. It changes none of them."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from pydantic import BaseModel
 
 from scopewise_schemas.base import Schema
+from scopewise_service.exams.pictures import PNG_END
+from scopewise_service.exams.reader import RESULT_FILE, ExamReader
 from scopewise_service.exams.records import (
     INDEX_FILE,
     PICTURES_FILE,
@@ -18,12 +21,12 @@ from scopewise_service.exams.records import (
     ReviewRecord,
     fingerprint_of,
 )
-from scopewise_service.exams.store import PNG_END, RESULT_FILE, ExamStore
 from scopewise_service.ids import Ref, key_of, refs_among
 from scopewise_service.live.recovery import FencingToken, JournalSegment, StreamHeader
 from scopewise_service.outbox.records import DeliveryRecord, Marker, exam_of
 from scopewise_service.pacs.waiting import Entry, WaitingInstances
 from scopewise_service.resumable import UploadRecord
+from scopewise_service.reviews import pseudonyms
 from scopewise_service.storage.files import Files
 
 _ADVICE = {
@@ -34,6 +37,7 @@ _ADVICE = {
     "upload": "Restore it from a backup, or upload the recording again.",
     "delivery": "See whether it has arrived, and if not, send it again.",
     "stream": "The stream will end with the answers that can be read, or can be erased.",
+    "key": "Restore it from a backup before the next export, or every pseudonym will change.",
     "marker": "The server does without it, or writes it anew.",
 }
 
@@ -48,7 +52,7 @@ class Damage(Schema):
 
 class StorageCheck:
     def __init__(self, files: Files) -> None:
-        self._files, self._store = files, ExamStore(files)
+        self._files, self._store = files, ExamReader(files)
         self.exams = 0
         self.found: list[Damage] = []
 
@@ -63,6 +67,7 @@ class StorageCheck:
         for ref in refs_among(self._files.names("streams")):
             self._stream(ref)
         self._waiting()
+        self._read(pseudonyms.KEY_FILE, "key", Ref("", ""), _check_key)
         return self.found
 
     def _exam(self, ref: Ref) -> None:
@@ -78,7 +83,8 @@ class StorageCheck:
         if (outcome := (record and record.outcome) or outcome) and outcome.answer:
             self._answer(ref, outcome.answer)
         if record and record.facts and self._store.has_upload(ref, record):
-            with self._store.upload(ref, record) as folder:
+            # It may expire, or be erased, while it is read.
+            with suppress(FileNotFoundError), self._store.upload(ref, record) as folder:
                 if fingerprint_of(list(folder.iterdir())) != record.facts.fingerprint:
                     self._note(key_of(ref, f"uploads/{record.upload}"), "upload", ref)
 
@@ -90,9 +96,11 @@ class StorageCheck:
         previews = key_of(ref, f"previews/{answer}")
         index = self._load(f"{previews}/{INDEX_FILE}", "answer", ref, PreviewIndex)
         if index and index.times_s:
-            end = index.offsets[-1]
-            if not self._files.read_part(f"{previews}/{PICTURES_FILE}", end - 1, end):
-                self._note(f"{previews}/{PICTURES_FILE}", "answer", ref)
+            key, end, last_byte = f"{previews}/{PICTURES_FILE}", index.offsets[-1], b""
+            with suppress(FileNotFoundError):
+                last_byte = self._files.read_part(key, end - 1, end)
+            if not last_byte and self._files.exists(f"{previews}/{INDEX_FILE}"):
+                self._note(key, "answer", ref)
 
     def _stream(self, ref: Ref) -> None:
         self._load(f"streams/{ref}/head.json", "stream", ref, StreamHeader)
@@ -143,6 +151,11 @@ class StorageCheck:
 
 def _parse_id(content: bytes) -> None:
     if not Ref(content.decode(), "").is_well_formed:
+        raise ValueError
+
+
+def _check_key(content: bytes) -> None:
+    if len(content) != pseudonyms.KEY_BYTES:
         raise ValueError
 
 

@@ -122,6 +122,39 @@ def test_a_damaged_file_affects_only_its_exam_which_says_so(api, recordings, sou
     assert checked(api.data) == []
 
 
+@pytest.mark.parametrize("pattern", ["exam.json", "patient/*"])
+def test_a_rebuilt_index_hides_no_damaged_exam_from_its_patient(api, recordings, sound, pattern):
+    cut, restored = (reviewed(api, recordings / "victim.mp4", name) for name in ("CUT", "RESTORED"))
+    paths = [next(api.folder_of(exam).glob(pattern)) for exam in (cut, restored)]
+    whole = paths[1].read_bytes()
+    paths[0].write_bytes(paths[0].read_bytes()[:-5])
+    paths[1].write_bytes(b"")
+    shutil.rmtree(api.data / "index")
+    assert api.found(patient_id="RESTORED") == []
+    paths[1].write_bytes(whole)
+
+    for name in ("CUT", "RESTORED"):
+        assert api.post("/v1/patients/erase", json={"patient_id": name}).json()["exams"] == 1
+    assert [folder.name for folder in api.data.glob("exams/*/*")] == [sound["id"]]
+
+
+def test_a_damaged_recording_is_not_run_again_as_if_it_were_whole(api, recordings):
+    exam = reviewed(api, recordings / "victim.mp4", "GARBLED")
+    path = next(api.folder_of(exam).glob("uploads/*/*"))
+    path.write_bytes((recordings / "sound.mp4").read_bytes())
+
+    assert api.post(f"/v1/exams/{exam['id']}/reruns", json={}).json()["code"] == "damaged"
+    api.delete(f"/v1/exams/{exam['id']}")
+
+
+def test_the_check_finds_lost_previews_and_a_damaged_pseudonym_key(api, sound, tmp_path):
+    folder = shutil.copytree(api.folder_of(sound), tmp_path / "exams/local" / sound["id"])
+    next(folder.glob("previews/*/pictures")).unlink()
+    (tmp_path / "pseudonym.key").write_bytes(b"cut")
+
+    assert [damage.kind for damage in checked(tmp_path)] == ["answer", "key"]
+
+
 def test_a_damaged_idempotency_key_still_leads_to_its_exam(api, recordings, sound):
     for path in (api.data / "keys/local").iterdir():
         path.write_bytes(b"")

@@ -1,7 +1,9 @@
 """An exam's patient is typed or read, corrected, inherited, and erased."""
 
+import errno
 import io
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 
 import numpy as np
@@ -13,6 +15,9 @@ from pydicom import Dataset, uid
 
 from benchmarks.drill.cluster import eventually
 from scopewise_schemas.patients import TypedPatient, parse_birth_date
+from scopewise_service.exams import records
+from scopewise_service.storage.files import FolderFiles
+from scopewise_service.storage.scratch import Scratch
 from tests.service.harness import PHANTOM_BUNDLES, frame, serving
 
 TYPED = {
@@ -129,6 +134,40 @@ def test_a_field_that_cannot_be_kept_is_refused_with_its_cause(api, field, value
     assert value not in reply.json()["detail"]
 
 
+@pytest.mark.parametrize(
+    ("charset", "stated", "typed"),
+    [
+        ("ISO_IR 192", "Sørensen^Łucja", "Lucja Sorensen"),
+        ("GB18030", "=王^小东", "王小东"),
+        (["", "ISO 2022 IR 87"], "Yamada^Tarou=山田^太郎=やまだ^たろう", "山田太郎"),
+    ],
+)
+def test_a_name_agrees_and_is_found_as_people_type_it(api, charset, stated, typed):
+    file = dicom(SpecificCharacterSet=charset, PatientName=stated)
+
+    exam = exam_of(api, file, patient_name=typed)
+
+    assert exam["patient_name"] == stated
+    assert api.found(text=typed) == [exam["id"]]
+    assert api.upload("colonoscopy", file, patient_name="王东").status_code == 422
+
+
+def test_an_id_is_the_same_whatever_its_padding_and_the_form_of_its_accents(api):
+    files = dicom(PatientID=" É1"), dicom(PatientID="É1")
+
+    assert api.upload("colonoscopy", *files).json()["patient_id"] == "É1"
+    assert exam_of(api, files[0], patient_id="E\u03011")["patient_id"] == "É1"
+
+
+def test_a_disk_that_fails_while_a_header_is_read_makes_no_exam_without_a_patient(api, monkeypatch):
+    def fail(*_):
+        raise OSError(errno.EIO, "Input/output error")
+
+    monkeypatch.setattr(records, "read_header", fail)
+
+    assert api.upload("colonoscopy", OF_DICOM).status_code == 503
+
+
 @given(st.dates(date(1000, 1, 1)), st.sampled_from(["%Y%m%d", "%Y-%m-%d", "%Y.%m.%d", " %Y/%m/%d"]))
 def test_any_date_with_its_year_first_is_read(day, form):
     assert parse_birth_date(day.strftime(form)) == day
@@ -154,6 +193,42 @@ def test_a_correction_reaches_the_reruns_and_leaves_no_trace(api):
     assert not holding(api, "WRONG")
     assert api.patch(f"/v1/exams/{first['id']}", json={"task": "surgery"}).status_code == 422
     assert api.patch(f"/v1/exams/{'0' * 32}", json={}).status_code == 404
+
+
+def test_a_correction_that_cannot_be_made_says_why(api):
+    address = f"/v1/exams/{exam_of(api, OF_DICOM)['id']}"
+    half_an_emoji, as_json = '{"operator": "\\ud83d"}', {"Content-Type": "application/json"}
+
+    assert api.patch(address, json={"accession": None}).json()["code"] == "patient_mismatch"
+    assert api.patch(address, json={"operator": None}).status_code == 200
+    assert "surrogate" in api.patch(address, content=half_an_emoji, headers=as_json).text
+    with api.stream() as live:
+        address = f"/v1/exams/{live.first['stream_id']}"
+        assert api.patch(address, json={"accession": "A"}).status_code == 409
+        live.end()
+    assert api.patch(address, json={"accession": "A"}).json()["accession"] == "A"
+
+
+def test_corrections_of_different_fields_at_once_all_count(api):
+    exams = [first := exam_of(api), rerun(api, first)]
+
+    def correct(exam, field):
+        api.patch(f"/v1/exams/{exam['id']}", json={field: TYPED[field]}).raise_for_status()
+
+    with ThreadPoolExecutor(len(TYPED)) as pool:
+        list(pool.map(correct, exams * len(TYPED), TYPED))
+
+    assert [patient_of(exam) for exam in api.search()["exams"]] == [TYPED] * 2
+
+
+def test_a_key_that_is_used_for_a_second_rerun_does_not_move_the_first_to_its_patient(api):
+    own, other = (f"/v1/exams/{exam_of(api, patient_id=one)['id']}/reruns" for one in "AB")
+    once = {"Idempotency-Key": "k"}
+    made = api.post(own, json={}, headers=once).json()["id"]
+
+    assert api.post(other, json={}, headers=once).status_code == 422
+    assert api.post(own, json={}, headers=once).json()["id"] == made
+    assert made in api.found(patient_id="A")
 
 
 def test_an_idempotency_key_is_not_taken_for_another_patient(api):
@@ -195,6 +270,29 @@ def test_erasing_a_patient_leaves_nothing_of_them_and_all_of_another(api):
     assert api.found() == [other["id"]]
     assert eventually(lambda: api.stored_files() == before)
     assert api.post("/v1/patients/erase", json={"patient_id": " "}).status_code == 422
+
+
+def test_a_patient_is_erased_from_a_full_disk(api, monkeypatch):
+    def needing_room(write):
+        def attempt(*arguments, **options):
+            if folder.exists():
+                raise OSError(errno.ENOSPC, "No space left on device")
+            return write(*arguments, **options)
+
+        return attempt
+
+    folder, tus = api.folder_of(exam_of(api, OF_DICOM)), {"Tus-Resumable": "1.0.0"}
+    upload = api.post("/v1/uploads", headers=tus | {"Upload-Length": "10000000"})
+    part = {"Upload-Offset": "0", "Content-Type": "application/offset+octet-stream"}
+    api.patch(upload.headers["location"], content=OF_DICOM, headers=tus | part).raise_for_status()
+    eventually(lambda: not list((api.data / "pending").iterdir()))
+    for kind, name in ((Scratch, "folder"), (FolderFiles, "write"), (FolderFiles, "touch")):
+        monkeypatch.setattr(kind, name, needing_room(getattr(kind, name)))
+
+    reply = api.post("/v1/patients/erase", json={"patient_id": "D-1"})
+
+    assert reply.json() == {"exams": 1, "files": 1}
+    assert not holding(api, "D-1")
 
 
 def test_a_patient_is_erased_from_exams_that_were_restored_a_moment_ago(api, tmp_path):

@@ -107,7 +107,17 @@ def test_pages_follow_each_other_and_keep_reruns_with_their_exam(api, ids):
     assert pages(verdict="accepted", group_reruns=True) == [(1, "af")]
 
 
-@pytest.mark.parametrize("body", [{"patient": "P1"}, {"patient_id": ""}, {"since": "1/2/2026"}, []])
+@pytest.mark.parametrize(
+    "body",
+    [
+        {"patient": "P1"},
+        {"patient_id": ""},
+        {"birth_date": " "},
+        {"since": "1/2/2026"},
+        {"until": "2030-01-31T09:30"},
+        [],
+    ],
+)
 def test_a_filter_that_is_not_understood_matches_nothing_and_says_so(api, body):
     assert api.post("/v1/exams/search", json=body).status_code == 422
 

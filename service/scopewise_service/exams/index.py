@@ -3,7 +3,7 @@
     index/key                                  a random key
     index/EDITION/OWNER/task-TASK/ID           every exam
     index/EDITION/OWNER/failed/ID
-    index/EDITION/OWNER/unreadable/ID          its record was damaged, so it has no other entry
+    index/EDITION/OWNER/unreadable/ID          its record or patient was damaged when it was added
     index/EDITION/OWNER/verdict-VERDICT/ID
     index/EDITION/OWNER/reruns/ID.FIRST        each rerun, with its first exam
     index/EDITION/OWNER/terms/HHH/HASH.ID      a keyed hash of each field and each word of a name
@@ -17,22 +17,21 @@ import hashlib
 import hmac
 import re
 import secrets
-import unicodedata
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from scopewise_schemas.base import Task
 from scopewise_schemas.patients import Patient
 from scopewise_schemas.reviews import Verdict
-from scopewise_service.exams.patients import words_of
+from scopewise_service.exams.patients import known_by, normal_form, words_of
 from scopewise_service.ids import Ref, ids_among, key_of, refs_among
 from scopewise_service.storage.files import Files
 
-FAILED, UNREADABLE, WORD = "failed", "unreadable", "word"
+FAILED, UNREADABLE = "failed", "unreadable"
 INDEXED_FILE = "indexed.txt"
 
 _KEY, _KEY_BYTES = "index/key", 32
-_MOST_WORDS = 16
+_WORD, _MOST_WORDS = "word", 32
 _FOLDER = r"(terms/[0-9a-f]{3}/[0-9a-f]{32}\.|reruns/)"
 
 
@@ -66,6 +65,11 @@ class ExamIndex:
         folder, _, start = self._term(field, value).rpartition("/")
         names = self._files.names(f"{self._root}/{folder}")
         return {name.removeprefix(start) for name in names if name.startswith(start)}
+
+    def named(self, text: str) -> set[str]:
+        """Return the exams whose patient's name has all of these words."""
+        each = [self.having(_WORD, word) for word in words_of(text)[:_MOST_WORDS]]
+        return set.intersection(*each) if each else set()
 
     def first_exams(self) -> dict[str, str]:
         """Return each rerun's first exam."""
@@ -107,7 +111,7 @@ class ExamIndex:
         return {self._term(field, value) + exam_id for field, value in _terms_of(patient)}
 
     def _term(self, field: str, value: object) -> str:
-        text = unicodedata.normalize("NFC", f"{self._owner}/{field}/{value}")
+        text = normal_form(f"{self._owner}/{field}/{value}")
         digest = hmac.digest(self._key, text.encode(errors="replace"), "sha256").hex()[:32]
         return f"terms/{digest[:3]}/{digest}."
 
@@ -151,4 +155,5 @@ def remove_old_editions(files: Files) -> None:
 
 def _terms_of(patient: Patient) -> Iterator[tuple[str, object]]:
     yield from patient.patient_fields.items()
-    yield from ((WORD, word) for word in sorted(words_of(patient.patient_name or ""))[:_MOST_WORDS])
+    for word in sorted(known_by(patient.patient_name or ""))[:_MOST_WORDS]:
+        yield _WORD, word

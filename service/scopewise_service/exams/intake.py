@@ -2,7 +2,7 @@
 
 import asyncio
 import hashlib
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
@@ -17,13 +17,19 @@ from scopewise_media.recording import open_recording
 from scopewise_schemas.errors import InputError
 from scopewise_schemas.exams import Rerun
 from scopewise_schemas.options import parse_options
-from scopewise_service.errors import BusyError, ConflictError, NotFoundError
+from scopewise_service.errors import BusyError, ConflictError, DamagedError, NotFoundError
 from scopewise_service.exams.erasing import RetentionSweeper
 from scopewise_service.exams.patients import reconcile
 from scopewise_service.exams.queue_limit import QueueLimit
-from scopewise_service.exams.records import ExamRecord, facts_of, read_study
-from scopewise_service.exams.store import NO_EXAM, ExamStore
-from scopewise_service.exams.uploads import UploadForm, UploadParser, check_size, parse_urlencoded
+from scopewise_service.exams.records import ExamRecord, facts_of, fingerprint_of, read_study
+from scopewise_service.exams.store import NO_EXAM, ExamStore, stored_key
+from scopewise_service.exams.uploads import (
+    UploadForm,
+    UploadParser,
+    check_size,
+    chunks_of,
+    parse_urlencoded,
+)
 from scopewise_service.ids import Ref, new_id
 from scopewise_service.model_manager import ModelManager
 from scopewise_service.priority import LivePriority
@@ -110,17 +116,9 @@ class ExamIntake:
 
     # Receiving
 
-    async def _chunks(self, request: Request) -> AsyncIterator[bytes]:
-        chunks, idle_s = request.stream(), self._settings.idle_s
-        try:
-            while chunk := await asyncio.wait_for(anext(chunks, b""), idle_s):
-                yield chunk
-        except TimeoutError:
-            raise HTTPException(408, f"The upload stalled for {idle_s:g} s.") from None
-
     async def _receive(self, request: Request, upload: UploadParser) -> None:
         checked = False
-        async for chunk in self._chunks(request):
+        async for chunk in chunks_of(request, self._settings.idle_s):
             await run_in_threadpool(self._write, upload, chunk)
             # Fields that come before the files are checked before the files are taken in.
             if upload.files and not checked:
@@ -130,7 +128,7 @@ class ExamIntake:
 
     async def _receive_urlencoded(self, request: Request) -> UploadForm:
         body = bytearray()
-        async for chunk in self._chunks(request):
+        async for chunk in chunks_of(request, self._settings.idle_s):
             body += chunk
             if len(body) > _MAX_URLENCODED_BYTES:
                 raise HTTPException(415, _NOT_MULTIPART)
@@ -179,11 +177,15 @@ class ExamIntake:
                     "The exam's recording is not stored: it was live, or is past its retention. "
                     "Upload it again."
                 )
+            # A rerun of part of a recording would pass for a rerun of all of it.
+            files = sorted(draft.iterdir())
+            if record.facts and fingerprint_of(files) != record.facts.fingerprint:
+                raise DamagedError("The exam's stored recording is damaged. Upload it again.")
             form = UploadForm.model_construct(
                 task=record.task,
                 model=model,
                 options=options,
-                file=sorted(draft.iterdir()),
+                file=files,
                 **self._store.patient(earlier, record).patient_fields,
             )
             lineage = [*self._store.lineage(earlier, record), earlier.id]
@@ -244,16 +246,17 @@ class ExamIntake:
             if form.upload:
                 self._uploads.mark_used(ref, form.upload)
             kept = self._store.add(ref, record, draft, patient)
-        _check_repeat(kept, record.fingerprint)
+        _check_repeat(kept, record.fingerprint, record.rerun_of)
         return ref
 
 
 def _hashed(idempotency_key: str | None) -> str | None:
-    return hashlib.sha256(idempotency_key.encode()).hexdigest() if idempotency_key else None
+    return stored_key(idempotency_key) if idempotency_key else None
 
 
-def _check_repeat(kept: ExamRecord, fingerprint: str | None) -> None:
-    if kept.fingerprint != fingerprint:
+def _check_repeat(kept: ExamRecord, fingerprint: str | None, rerun_of: str | None = None) -> None:
+    # Two exams may have the same files and different patients.
+    if (kept.fingerprint, kept.rerun_of) != (fingerprint, rerun_of):
         raise InputError("This Idempotency-Key was used for another request. Make a new one.")
 
 

@@ -60,7 +60,8 @@ class Study(Schema):
 def read_study(paths: Sequence[Path]) -> Study | None:
     """Read the study of files that `open_recording` has accepted. Two patients' files have none."""
     headers = [header for header in map(_read_header, paths) if header]
-    if not headers or len({one["PatientID"] for one in headers if "PatientID" in one}) > 1:
+    # Spaces around an id are padding.
+    if not headers or len({one.get("PatientID", "").strip() for one in headers} - {""}) > 1:
         return None
     return Study(
         attributes=_pick(dict(ChainMap(*headers)), (*_PATIENT, *_STUDY)),
@@ -76,9 +77,10 @@ def _read_header(path: Path) -> Attributes:
         try:
             header, _ = read_header(file, _LONGEST_VALUE)
             return {keyword: text for keyword in keywords if (text := _text(header, keyword))}
-        except MemoryError:  # The exam must not lose its patient to a passing shortage.
-            raise
-        except Exception:  # pydicom raises many types, and the pictures can still be analysed.
+        except Exception as error:  # pydicom raises many types.
+            # The exam must not lose its patient to a passing fault of the machine.
+            if isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno):
+                raise
             return {}
 
 

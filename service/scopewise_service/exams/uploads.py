@@ -4,10 +4,13 @@ Starlette's form parser would spool each file through the system's temporary fol
 nothing before the last byte.
 """
 
+import asyncio
+from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Annotated, Any, BinaryIO
 from urllib.parse import parse_qsl
 
+from fastapi import HTTPException, Request
 from pydantic import (
     BeforeValidator,
     ConfigDict,
@@ -82,6 +85,20 @@ def check_size(size: int, limit: int) -> None:
             f"The upload is too large: this server's limit is {limit:,} bytes. "
             "Split the recording, or compress it."
         )
+
+
+async def chunks_of(request: Request, idle_s: float) -> AsyncIterator[bytes]:
+    """Yield a body as it comes, and give up on one that stalls."""
+    chunks = request.stream()
+    while True:
+        try:
+            async with asyncio.timeout(idle_s):
+                chunk = await anext(chunks, b"")
+        except TimeoutError:
+            raise HTTPException(408, f"The upload stalled for {idle_s:g} s.") from None
+        if not chunk:
+            return
+        yield chunk
 
 
 class FormFields:

@@ -6,9 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import UTC, date, datetime, time, timedelta
 from itertools import chain
-from unicodedata import normalize
 
 from scopewise_schemas.exams import Exam, Status
 from scopewise_schemas.patients import Patient
@@ -18,7 +16,6 @@ from scopewise_service.errors import BusyError, DamagedError, NotFoundError
 from scopewise_service.exams.index import (
     FAILED,
     UNREADABLE,
-    WORD,
     ExamIndex,
     edition_of,
     read_key,
@@ -26,16 +23,17 @@ from scopewise_service.exams.index import (
     task_list,
     verdict_list,
 )
-from scopewise_service.exams.patients import stated_in, words_of
+from scopewise_service.exams.matching import candidates, fits
+from scopewise_service.exams.patients import is_same, stated_in
+from scopewise_service.exams.reader import DAMAGED_OUTCOME, DamagedRecordError
 from scopewise_service.exams.records import ExamOutcome
-from scopewise_service.exams.store import DAMAGED_OUTCOME, DamagedRecordError, ExamStore
-from scopewise_service.ids import Ref, first_id_at, refs_among
+from scopewise_service.exams.store import ExamStore
+from scopewise_service.ids import Ref, refs_among
 from scopewise_service.storage.files import Files
 
 logger = logging.getLogger(__name__)
 
 _WAIT_FOR_INDEX_S = 20
-_MOST_WORDS = 16
 
 
 @dataclass
@@ -120,7 +118,7 @@ class Worklist:
                 break
             exams = list(self._read(owner, [group, *reruns.get(group, ())], page.damaged))
             # A crash can leave an entry too many, which must never show the wrong patient.
-            if any(_fits(exam, search) for exam in exams):
+            if any(fits(exam, search) for exam in exams):
                 listed.append(group)
                 page.exams += exams
             elif group not in page.damaged:
@@ -150,11 +148,12 @@ class Worklist:
         for exam_id in index.having("patient_id", patient_id):
             with suppress(NotFoundError, DamagedError):  # What can't be read goes by its entry.
                 ref = Ref(exam_id, owner)
-                if not _same(
-                    self._store.patient(ref, self._store.record(ref)).patient_id, patient_id
-                ):
+                stored = self._store.patient(ref, self._store.record(ref))
+                if not is_same(stored.patient_id, patient_id):
                     continue
             own.add(exam_id)
+        unreadable = (Ref(exam_id, owner) for exam_id in index.listed(UNREADABLE))
+        own |= {ref.id for ref in unreadable if self._store.mentions_patient(ref, patient_id)}
         return self._families(owner, index, own)
 
     def complete_index(self) -> int:
@@ -188,20 +187,25 @@ class Worklist:
         return self._store.index(owner)
 
     def _add_missing(self, owner: str) -> int:
-        index, added, unreadable = self._store.index(owner), 0, list[str]()
-        indexed = index.every_exam()
-        missing = (one for one in self._store.ids(owner) if one not in indexed)
-        for exam in self._read(owner, missing, unreadable):
+        """Enter the exams that have no entry, and those whose damaged files have been restored."""
+        index, added, without_record = self._store.index(owner), 0, list[str]()
+        indexed, unreadable = index.every_exam(), index.listed(UNREADABLE)
+        missing = (one for one in self._store.ids(owner) if one not in indexed or one in unreadable)
+        for exam in self._read(owner, missing, without_record):
+            if (lacks_patient := "patient" in exam.damaged) and exam.id in indexed:
+                continue
             with suppress(NotFoundError), self._store.unless_erased(Ref(exam.id, owner), exam):
                 index.add(exam.id, exam, exam.first_exam, synced=False)
-                lists = [FAILED] * (exam.status is Status.FAILED)
+                lists = [FAILED] * (exam.status is Status.FAILED) + [UNREADABLE] * lacks_patient
                 lists += [verdict_list(exam.verdict)] if exam.verdict else []
                 self._store.restore_markers(Ref(exam.id, owner), has_ended=exam.status.ended)
                 # The task's entry comes last, since it says that the exam has all its entries.
                 for name in (*lists, task_list(exam.task)):
                     index.enlist(name, exam.id, synced=False)
+                if exam.id in unreadable and not lacks_patient:
+                    index.unlist([UNREADABLE], exam.id)
                 added += 1
-        for exam_id in unreadable:
+        for exam_id in set(without_record) - unreadable:
             index.enlist(UNREADABLE, exam_id)
         return added
 
@@ -215,16 +219,7 @@ class Worklist:
         """Go by the index, but read the few exams that are changing, where it may be ahead."""
         markers = map(self._files.names, ("pending", "arriving", "erasing"))
         changing = {ref.id for ref in refs_among(list(chain(*markers))) if ref.owner == owner}
-        narrowed = [index.having(name, value) for name, value in _exact(search).items()]
-        if search.text:
-            narrowed.append(_found_by_text(index, search.text))
-        if search.task:
-            narrowed.append(index.listed(task_list(search.task)))
-        found = set.intersection(*narrowed or [index.every_exam() | index.listed(UNREADABLE)])
-        if search.since or search.until:
-            low, high = _id_range(search)
-            found = {one for one in found if low <= one < high}
-        changing &= found
+        changing &= (found := candidates(index, search))
         if search.verdict:
             lists = {verdict: index.listed(verdict_list(verdict)) & found for verdict in Verdict}
             times_listed = Counter(chain(*lists.values()))
@@ -235,7 +230,7 @@ class Worklist:
             failed = index.listed(FAILED)
             by_status = {Status.DONE: found - failed, Status.FAILED: found & failed}
             found = by_status.get(search.status, set())
-        read = {exam.id for exam in self._read(owner, changing, []) if _fits(exam, search)}
+        read = {exam.id for exam in self._read(owner, changing, []) if fits(exam, search)}
         return found - changing | read
 
     def _read(self, owner: str, exam_ids: Iterable[str], damaged: list[str]) -> Iterator[Exam]:
@@ -246,55 +241,3 @@ class Worklist:
                 damaged.append(exam_id)
             except NotFoundError:
                 continue
-
-
-def _exact(search: ExamSearch) -> dict[str, object]:
-    return {name: value for name in Patient.model_fields if (value := getattr(search, name))}
-
-
-def _spellings(text: str) -> set[str]:
-    return {text, text.upper(), text.lower()}
-
-
-def _found_by_text(index: ExamIndex, text: str) -> set[str]:
-    named = [index.having(WORD, word) for word in sorted(words_of(text))[:_MOST_WORDS]]
-    numbered = (
-        index.having(name, spelling)
-        for name in ("patient_id", "accession")
-        for spelling in _spellings(text)
-    )
-    return set[str]().union(*numbered, set.intersection(*named) if named else ())
-
-
-def _id_range(search: ExamSearch) -> tuple[str, str]:
-    def bound(when: date, days_on: int) -> str:
-        if isinstance(when, datetime):
-            return first_id_at(when)
-        return first_id_at(
-            datetime.combine(min(when, date(4000, 1, 1)), time(), UTC) + timedelta(days_on)
-        )
-
-    return bound(search.since, 0) if search.since else "", (
-        bound(search.until, 1) if search.until else "g"
-    )
-
-
-def _same(one: object, other: object) -> bool:
-    """Compare exactly, but for the two ways in which Unicode can write an accent."""
-    return one is not None and normalize("NFC", str(one)) == normalize("NFC", str(other))
-
-
-def _fits(exam: Exam, search: ExamSearch) -> bool:
-    if text := search.text:
-        is_named = (words := words_of(text)) and words <= words_of(exam.patient_name or "")
-        numbers = (exam.patient_id, exam.accession)
-        if not (
-            is_named or any(_same(one, given) for one in numbers for given in _spellings(text))
-        ):
-            return False
-    return (
-        all(_same(getattr(exam, name), value) for name, value in _exact(search).items())
-        and search.task in (None, exam.task)
-        and search.status in (None, exam.status)
-        and search.verdict in (None, exam.verdict or "none")
-    )

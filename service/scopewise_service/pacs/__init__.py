@@ -15,7 +15,7 @@ from scopewise_service.errors import NotFoundError
 from scopewise_service.exams.intake import ExamIntake
 from scopewise_service.exams.scheduling import ExamQueue
 from scopewise_service.exams.store import ExamStore
-from scopewise_service.exams.uploads import check_size
+from scopewise_service.exams.uploads import check_size, chunks_of
 from scopewise_service.leased_jobs import LeasedJobs, backoff_s
 from scopewise_service.logs import AuditLog
 from scopewise_service.metrics import Metrics
@@ -82,14 +82,7 @@ class Inbox:
             self._scratch.require_room(len(chunk))
             parser.write(chunk)
 
-        chunks, idle_s = request.stream(), self._settings.idle_s
-        while True:
-            try:
-                chunk = await asyncio.wait_for(anext(chunks), idle_s)
-            except StopAsyncIteration:
-                return
-            except TimeoutError:
-                raise HTTPException(408, f"The upload stalled for {idle_s:g} s.") from None
+        async for chunk in chunks_of(request, self._settings.idle_s):
             await run_in_threadpool(write, chunk)
 
     def _keep(self, paths: Sequence[Path], owner: str, study: str | None) -> list[Receipt]:

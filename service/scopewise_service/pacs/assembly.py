@@ -10,21 +10,22 @@ from collections.abc import Sequence
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fastapi.concurrency import contextmanager_in_threadpool
 
 from scopewise_schemas.errors import InputError
-from scopewise_service.errors import BusyError, ConflictError, NotFoundError
+from scopewise_service.errors import BusyError, ConflictError, DamagedError, NotFoundError
 from scopewise_service.exams.erasing import RetentionSweeper
 from scopewise_service.exams.intake import ExamIntake
-from scopewise_service.exams.records import ExamRecord, fingerprint_of
+from scopewise_service.exams.patients import stated_in
+from scopewise_service.exams.records import ExamRecord, fingerprint_of, read_study
 from scopewise_service.exams.scheduling import ExamQueue
-from scopewise_service.exams.store import ExamStore
+from scopewise_service.exams.store import ExamStore, longest_arrival_s, stored_key
 from scopewise_service.exams.uploads import UploadForm
 from scopewise_service.ids import Ref
 from scopewise_service.logs import AuditLog
-from scopewise_service.pacs.failures import add_unchecked, stored_key
+from scopewise_service.pacs.failures import add_unchecked
 from scopewise_service.pacs.instances import Instance, read_instance
 from scopewise_service.pacs.waiting import Arrival, WaitingInstances
 from scopewise_service.storage.files import Files
@@ -32,8 +33,6 @@ from scopewise_service.storage.scratch import Scratch
 
 _LONGEST_GAP = 8
 """Erased exams leave gaps among a group's keys. After this many in a row, no more are sought."""
-_ARRIVAL_S, _SLOWEST_BYTES_A_SECOND = 600, 10**6
-"""A file that takes longer than these allow to store is taken for a dead server's."""
 
 Group = dict[Arrival, Instance]
 
@@ -81,7 +80,7 @@ class ExamAssembler:
                 self._waiting.remove(arrival)
             elif self._waiting.has_file(arrival):
                 stored[instance.group, instance.uid] = arrival, instance
-            elif arrival.ref.age_s > _ARRIVAL_S + instance.size / _SLOWEST_BYTES_A_SECOND:
+            elif arrival.ref.age_s > longest_arrival_s(instance.size):
                 self._waiting.remove(arrival)
             else:
                 return []
@@ -99,10 +98,10 @@ class ExamAssembler:
         earlier, key = await asyncio.to_thread(self._earlier_exams, owner, first.group)
         if not (new := await asyncio.to_thread(self._choose, group, earlier)):
             return
-        paths = await asyncio.to_thread(self._gather, new, earlier, draft)
+        paths, typed = await asyncio.to_thread(self._gather, new, earlier, draft)
         if not await asyncio.to_thread(_has_failed_before, paths, earlier):
             form = UploadForm.model_construct(
-                task=rule.task, model=rule.model, options=rule.options, file=paths
+                task=rule.task, model=rule.model, options=rule.options, file=paths, **typed
             )
             try:
                 ref = await self._intake.admit_files(form, draft, owner, key)
@@ -140,8 +139,13 @@ class ExamAssembler:
         first_of_slot = {one.slot: arrival for arrival, one in reversed(group.items())}
         return {arrival: group[arrival] for arrival in first_of_slot.values()}
 
-    def _gather(self, new: Group, earlier: Sequence[_Earlier], draft: Path) -> list[Path]:
-        """Link the new files into a draft, in order, with the last exam's for the other slots."""
+    def _gather(
+        self, new: Group, earlier: Sequence[_Earlier], draft: Path
+    ) -> tuple[list[Path], dict[str, Any]]:
+        """Link the new files into a draft, in order, with the last exam's for the other slots.
+
+        What was typed for that exam goes with its files, so that erasing its patient finds them.
+        """
         pool, by_slot = draft.parent / "pool", dict[str, tuple[Instance, Path]]()
         pool.mkdir()
         last = next((one for one in reversed(earlier) if not one.has_failed), None)
@@ -153,7 +157,16 @@ class ExamAssembler:
             by_slot[instance.slot] = instance, path
         draft.mkdir()
         ordered = enumerate(sorted(by_slot.values(), key=lambda pair: pair[0].order))
-        return [path.rename(draft / f"{position:06d}") for position, (_, path) in ordered]
+        paths = [path.rename(draft / f"{position:06d}") for position, (_, path) in ordered]
+        return paths, self._typed_for(last, paths) if last and len(paths) > len(new) else {}
+
+    def _typed_for(self, exam: _Earlier, paths: Sequence[Path]) -> dict[str, Any]:
+        """Return the fields of an exam's patient on which these files are silent."""
+        stated = stated_in(read_study(paths)).patient_fields
+        with suppress(DamagedError):
+            known = self._store.patient(exam.ref, exam.record).patient_fields
+            return {name: value for name, value in known.items() if name not in stated}
+        return {}
 
     def _erase_if_asked_meanwhile(self, ref: Ref, new: Group) -> None:
         if any(map(self._waiting.is_erased, new)):

@@ -1,6 +1,5 @@
 """Makes failed exams of what can't be analysed, so that a clinician sees it. All of it blocks."""
 
-import hashlib
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -8,7 +7,7 @@ from scopewise_schemas.base import Task
 from scopewise_schemas.options import Options
 from scopewise_service.exams.patients import stated_in
 from scopewise_service.exams.records import ExamRecord, fingerprint_of, read_study
-from scopewise_service.exams.store import ExamStore
+from scopewise_service.exams.store import ExamStore, stored_key
 from scopewise_service.exams.uploads import UploadForm
 from scopewise_service.ids import Ref, new_id
 from scopewise_service.pacs.instances import Instance
@@ -17,11 +16,6 @@ NO_RULE = (
     "A DICOM file of this study was refused and not kept, as no rule of the server says how to "
     "analyse it. Upload it here, or ask whoever runs the server for a rule."
 )
-
-
-def stored_key(idempotency_key: str) -> str:
-    """Hash a key as `ExamIntake` does."""
-    return hashlib.sha256(idempotency_key.encode()).hexdigest()
 
 
 def add_unchecked(store: ExamStore, form: UploadForm, draft: Path, owner: str, key: str) -> Ref:

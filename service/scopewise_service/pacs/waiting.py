@@ -10,10 +10,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
-from unicodedata import normalize
 
 from scopewise_schemas.base import Schema
 from scopewise_service.errors import DamagedError
+from scopewise_service.exams.patients import is_same
 from scopewise_service.ids import Ref, new_id
 from scopewise_service.pacs.instances import Instance, digest, read_instance
 from scopewise_service.pacs.stow import FILE
@@ -102,10 +102,10 @@ class WaitingInstances:
         self._files.remove(arrival.entry_key)
 
     def erase_patient(self, owner: str, patient_id: str) -> int:
-        count, wanted = 0, normalize("NFC", patient_id)
+        count = 0
         for arrival in self.arrivals():
             instance = self.instance(arrival) if arrival.ref.owner == owner else None
-            if instance and normalize("NFC", instance.patient_id or "") == wanted:
+            if instance and is_same(instance.patient_id, patient_id):
                 try:
                     self._files.write(arrival.entry_key, dump(Entry(format=1, instance=None)))
                 except OSError:  # Erasing has to work on a full disk.

@@ -81,7 +81,7 @@ class StoredReports:
                 "study": record.study,
                 "patient_record": self._store.patient(ref, record),
                 "pictures": {
-                    url: self._store.picture(ref, PurePosixPath(url).name) for url in urls
+                    url: self._store.pictures.image(ref, PurePosixPath(url).name) for url in urls
                 },
             }
 

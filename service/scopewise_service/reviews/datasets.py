@@ -11,8 +11,10 @@ from scopewise_schemas.errors import InputError
 from scopewise_schemas.reviews import DatasetSummary
 from scopewise_service.errors import DamagedError, NotFoundError
 from scopewise_service.exams.index import task_list
+from scopewise_service.exams.patients import normal_form
+from scopewise_service.exams.reader import DamagedRecordError
 from scopewise_service.exams.records import ExamRecord, ReviewRecord, UploadFacts
-from scopewise_service.exams.store import DamagedRecordError, ExamStore
+from scopewise_service.exams.store import ExamStore
 from scopewise_service.ids import Ref
 from scopewise_service.reviews.pseudonyms import Clues, group_by_patient
 from scopewise_service.storage.files import dump
@@ -102,6 +104,7 @@ def _candidate(
     store: ExamStore, ref: Ref, record: ExamRecord, review: ReviewRecord, phantoms: bool
 ) -> _Candidate:
     facts, patient = store.upload_facts(ref, record), store.patient(ref, record)
+    patient_id = patient.patient_id and normal_form(patient.patient_id)
     fingerprint = facts.fingerprint if facts else ref.id
     return _Candidate(
         ref,
@@ -109,7 +112,7 @@ def _candidate(
         review.created_at,
         has_labels=review.findings is not None,
         is_stills=bool(facts and facts.is_stills),
-        clues=Clues(ref.id, fingerprint, patient.patient_id, store.patient_code(ref, record)),
+        clues=Clues(ref.id, fingerprint, patient_id, store.patient_code(ref, record)),
         why_left_out=_why_left_out(store, ref, record, review, facts, phantoms),
     )
 

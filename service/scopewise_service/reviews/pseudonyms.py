@@ -11,7 +11,7 @@ from typing import NamedTuple
 from scopewise_service.settings import Settings
 from scopewise_service.storage.files import Files
 
-_KEY_FILE, _KEY_BYTES = "pseudonym.key", 32
+KEY_FILE, KEY_BYTES = "pseudonym.key", 32
 
 
 class Clues(NamedTuple):
@@ -49,13 +49,13 @@ def read_key(settings: Settings, files: Files) -> bytes:
     if settings.pseudonym_key:
         return settings.pseudonym_key.get_secret_value().encode()
     with suppress(FileNotFoundError):
-        if len(key := files.read(_KEY_FILE)) == _KEY_BYTES:
+        if len(key := files.read(KEY_FILE)) == KEY_BYTES:
             return key
-        files.note_damage(_KEY_FILE)
-        files.remove(_KEY_FILE)
-    files.create(_KEY_FILE, secrets.token_bytes(_KEY_BYTES))
-    files.damaged.discard(_KEY_FILE)
-    return files.read(_KEY_FILE)
+        files.note_damage(KEY_FILE)
+        files.remove(KEY_FILE)
+    files.create(KEY_FILE, secrets.token_bytes(KEY_BYTES))
+    files.damaged.discard(KEY_FILE)
+    return files.read(KEY_FILE)
 
 
 def group_by_patient(exams: Sequence[Clues]) -> dict[str, Clues]:

@@ -105,7 +105,7 @@ def read_image(
     exam_id: str, name: str, request: Request, service: CurrentService, owner: Viewer
 ) -> Response:
     """Return one of the pictures that the result lists under `images`."""
-    png = service.store.picture(Ref(exam_id, owner), name)
+    png = service.store.pictures.image(Ref(exam_id, owner), name)
     service.audit.record("read_image", request, Ref(exam_id, owner))
     return Response(png, media_type="image/png")
 
@@ -113,7 +113,7 @@ def read_image(
 @router.get("/{exam_id}/previews", responses=_NOT_FOUND)
 def list_previews(exam_id: str, service: CurrentService, owner: Viewer) -> Previews:
     """List the times of the previews of the frames that the model saw, once the exam is done."""
-    return service.store.list_previews(Ref(exam_id, owner))
+    return service.store.pictures.list_previews(Ref(exam_id, owner))
 
 
 @router.get(
@@ -125,7 +125,7 @@ def read_preview(
     exam_id: str, number: int, request: Request, service: CurrentService, owner: Viewer
 ) -> Response:
     """Return one upright, cropped frame. They are numbered from 0."""
-    jpeg = service.store.preview(Ref(exam_id, owner), number)
+    jpeg = service.store.pictures.preview(Ref(exam_id, owner), number)
     service.audit.record("read_image", request, Ref(exam_id, owner))
     return Response(jpeg, media_type="image/jpeg")
 

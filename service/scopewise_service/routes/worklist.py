@@ -1,5 +1,6 @@
 """Lists and searches exams, corrects their patients, and erases them."""
 
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -13,7 +14,7 @@ from scopewise_schemas.patients import Erased, Patient, PatientErasure, TypedPat
 from scopewise_schemas.results import Notice
 from scopewise_schemas.search import MAX_PAGE, ExamSearch
 from scopewise_service.auth import DOCUMENTED_KEY, Admin, Clinician, Viewer
-from scopewise_service.errors import NotFoundError, documented
+from scopewise_service.errors import ConflictError, NotFoundError, documented
 from scopewise_service.exams.patients import reconcile
 from scopewise_service.exams.store import EXAMS_PATH, NO_EXAM
 from scopewise_service.exams.worklist import Page, describe
@@ -24,6 +25,8 @@ from scopewise_service.proxy import link_to
 router = APIRouter(tags=["exams"], dependencies=[DOCUMENTED_KEY])
 
 _MAX_WARNINGS, _MAX_NAME_LENGTH = 10, 40
+_CORRECTING = [threading.Lock() for _ in range(64)]
+"""A recording's corrections take turns, or one would undo the fields that another has set."""
 _NO_INDEX = {503: "The index is still being built."}
 _Before = Annotated[str | None, Query(description="Only exams older than this id.")]
 
@@ -80,7 +83,13 @@ def _answer(page: Page, path: str, request: Request, *parameters: str) -> ExamPa
 
 @router.patch(
     EXAMS_PATH + "/{exam_id}",
-    responses=documented({404: "No such exam.", 422: "It contradicts the exam's DICOM files."}),
+    responses=documented(
+        {
+            404: "No such exam.",
+            409: "It is a stream that has not ended.",
+            422: "It contradicts the exam's DICOM files.",
+        }
+    ),
 )
 def correct_patient(
     exam_id: str,
@@ -91,14 +100,22 @@ def correct_patient(
 ) -> Exam:
     """Correct the fields that are sent, on all exams of the recording. Null or blank clears one."""
     ref, store = Ref(exam_id, owner), service.store
-    changed = correction.model_dump(exclude_unset=True)
-    typed = Patient(**describe(ref, store)[0].patient_fields | changed)
-    patient = reconcile(typed, store.record(ref).study)
-    for member in chain.from_iterable(_until_none(lambda: [ref, *service.worklist.family(ref)])):
-        with suppress(NotFoundError):  # It was erased meanwhile.
-            service.audit.record("correct", request, member)
-            store.correct_patient(member, store.record(member), patient)
-    return describe(ref, store)[0]
+    if service.streams.exists(ref) and not store.exists(ref):
+        raise ConflictError(
+            "The stream has not ended. Send it a `patient` message, or correct its exam afterwards."
+        )
+    changed, record = correction.model_dump(exclude_unset=True), store.record(ref)
+    cleared = [name for name, value in changed.items() if value is None]
+    first = next(iter(store.lineage(ref, record)), ref.id)
+    with _CORRECTING[hash(first) % len(_CORRECTING)]:
+        typed = Patient(**describe(ref, store)[0].patient_fields | changed)
+        patient = reconcile(typed, record.study, cleared)
+        family = _until_none(lambda: [ref, *service.worklist.family(ref)])
+        for member in chain.from_iterable(family):
+            with suppress(NotFoundError):  # It was erased meanwhile.
+                service.audit.record("correct", request, member)
+                store.correct_patient(member, store.record(member), patient)
+        return describe(ref, store)[0]
 
 
 @router.delete(
@@ -124,13 +141,24 @@ def erase_patient(
     erasure: PatientErasure, request: Request, service: CurrentService, owner: Admin
 ) -> Erased:
     """Erase a patient's exams, reruns and streams, and their files that are not yet an exam."""
+    patient, erased = (owner, erasure.patient_id), set[Ref]()
+
+    def erase_files() -> int:
+        return service.inbox.erase_patient(*patient) + service.uploads.erase_patient(*patient)
+
+    def erase_exams() -> None:
+        for part in (service.streams, service.worklist):
+            erased.update(_erase(partial(part.of_patient, *patient), request, service))
+
     # Files and streams become exams, so they go first: none can slip between the two steps.
-    patient_id = erasure.patient_id
-    files = sum(part.erase_patient(owner, patient_id) for part in (service.inbox, service.uploads))
-    streams = _erase(partial(service.streams.of_patient, owner, patient_id), request, service)
-    exams = _erase(partial(service.worklist.of_patient, owner, patient_id), request, service)
+    try:
+        files = erase_files()
+    except OSError:
+        erase_exams()  # Reading an upload's header takes room, which this makes on a full disk.
+        files = erase_files()
+    erase_exams()
     service.audit.record("erase_patient", request, Ref("", owner))
-    return Erased(exams=len(streams | exams), files=files)
+    return Erased(exams=len(erased), files=files)
 
 
 def _erase(find: Callable[[], list[Ref]], request: Request, service: Service) -> set[Ref]:

@@ -167,6 +167,17 @@ def test_a_mammogram_makes_an_exam_for_each_view_without_its_raw_twins(inbox, st
     assert exams_of(inbox, study) == exams
 
 
+def test_a_typed_patient_goes_with_the_files_that_a_late_instance_brings_along(inbox, study):
+    unnamed, typed = study | {"PatientID": ""}, {"patient_id": study["PatientID"]}
+    stow(inbox, dicom_still(PICTURE, AccessionNumber="UNNAMED", **unnamed))
+    (first,) = eventually(lambda: inbox.found(accession="UNNAMED"))
+    inbox.patch(f"/v1/exams/{first}", json=typed).raise_for_status()
+
+    stow(inbox, dicom_still(PICTURE, **unnamed))
+
+    assert [len(files_of(inbox, exam)) for exam in exams_of(inbox, study)] == [1, 2]
+
+
 def test_a_late_side_and_a_retake_are_each_judged_with_the_other_breast(inbox, study):
     left, right, retake = (
         mammogram(study, side, "CC", InstanceNumber=number) for number, side in enumerate("LRL")

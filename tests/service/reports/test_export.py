@@ -14,7 +14,7 @@ from tests.service.reports.test_route import dicom_still
 
 CERVIX = phantom(Task.COLPOSCOPY, SEED)
 DATASET = "/v1/datasets/colposcopy"
-PATIENTS = ("PLANTED-1", "PLANTED-1", "PLANTED-2")
+PATIENTS = ("PLANTED-É", "PLANTED-E\u0301", "PLANTED-2")
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +27,8 @@ def clinic(tmp_path_factory):
 def exams(clinic, tmp_path_factory):
     picture, made = CERVIX.picture(CERVIX.truth()["stage_times_s"]["acetic"]), []
     for patient in PATIENTS:
-        path = dicom_still(tmp_path_factory.mktemp("dicom") / "a", picture, PatientID=patient)
+        stated = {"SpecificCharacterSet": "ISO_IR 192", "PatientID": patient}
+        path = dicom_still(tmp_path_factory.mktemp("dicom") / "a", picture, **stated)
         made.append(clinic.upload("colposcopy", path, wait=60, options={"steps": 1}).json())
         assessment = {"adequacy": "inadequate", "inadequate_reason": "PLANTED"}
         review = {"verdict": "accepted", "note": "PLANTED", "assessment": assessment}

@@ -21,7 +21,7 @@ groups:
     labels:
       severity: critical
     annotations:
-      summary: Live answers take over a second. Add servers, or lower SCOPEWISE_MAX_STREAMS.
+      summary: Live answers take over a second. Add servers, or set SCOPEWISE_MAX_STREAMS.
   - alert: ScopewiseStreamsTurnedAway
     expr: sum(increase(scopewise_streams_closed_total{code="1013"}[5m])) > 5
     for: 0m

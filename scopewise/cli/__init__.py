@@ -58,6 +58,7 @@ def _options(
 for _command in (
     serve.serve,
     serve.worker,
+    serve.warm,
     serve.doctor,
     storage.check,
     storage.reindex,

@@ -14,7 +14,6 @@ A stream exists for as long as its header does. Erasing removes that first, so w
 into the folder, and then finds no header, erases the folder again.
 """
 
-import json
 import threading
 import time
 from collections.abc import Iterator
@@ -37,6 +36,7 @@ from scopewise_schemas.patients import Patient
 from scopewise_schemas.results import Model, Notice
 from scopewise_schemas.streams import NotAssessed
 from scopewise_service.errors import DamagedError
+from scopewise_service.exams.patients import is_same, mentions_patient
 from scopewise_service.exams.records import PatientRecord
 from scopewise_service.ids import Ref, new_id
 from scopewise_service.live.checkpoint_cache import CheckpointCache
@@ -240,10 +240,9 @@ class Journal:
     def is_of(self, patient_id: str) -> bool:
         """Tell whether the stream is this patient's. A damaged file may still hold their id."""
         with suppress(DamagedError):
-            return self.patient().patient_id == patient_id
+            return is_same(self.patient().patient_id, patient_id)
         with suppress(FileNotFoundError):
-            field = f'"patient_id":{json.dumps(patient_id, ensure_ascii=False)}'
-            return field.encode() in self._files.read(self._patient)
+            return mentions_patient(self._files.read(self._patient), patient_id)
         return False
 
     def correct_patient(self, changes: dict[str, Any]) -> None:

@@ -11,7 +11,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
-from unicodedata import normalize
 
 from fastapi import HTTPException
 from pydantic import NonNegativeInt
@@ -21,6 +20,7 @@ from scopewise_media.limits import MAX_STILLS
 from scopewise_schemas.base import Schema
 from scopewise_schemas.errors import LimitError
 from scopewise_service.errors import ConflictError, DamagedError, NotFoundError
+from scopewise_service.exams.patients import is_same
 from scopewise_service.exams.records import Study, read_study
 from scopewise_service.exams.store import ExamStore
 from scopewise_service.exams.uploads import check_size
@@ -184,8 +184,7 @@ class ResumableUploads:
 
     def erase_patient(self, owner: str, patient_id: str) -> int:
         """Erase the uploads, finished or not, whose DICOM header has this id. Count them."""
-        wanted = normalize("NFC", patient_id)
-        own = [ref for ref in self._refs(owner) if self._patient_id(ref) == wanted]
+        own = [ref for ref in self._refs(owner) if is_same(self._patient_id(ref), patient_id)]
         for ref in own:
             self.remove(ref)
         return len(own)
@@ -208,7 +207,7 @@ class ResumableUploads:
 
     def _patient_id(self, ref: Ref) -> str:
         with self._dicom_head(ref) as head:
-            return normalize("NFC", read_patient_id(head)) if head else ""
+            return read_patient_id(head) if head else ""
 
     @contextmanager
     def _dicom_head(self, ref: Ref) -> Iterator[Path | None]:

@@ -4,7 +4,9 @@ import asyncio
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
 
-from fastapi import HTTPException, Request
+from fastapi import Request
+
+from scopewise_service.exams.uploads import chunks_of
 
 _CHUNKS_AHEAD = 16
 _PAUSE_S = 0.25
@@ -15,12 +17,12 @@ Chunks = asyncio.Queue[bytes | Exception | None]
 
 
 @contextmanager
-def reading_ahead(request: Request) -> Iterator[Chunks]:
+def reading_ahead(request: Request, idle_s: float) -> Iterator[Chunks]:
     """Read while storage is busy. When a client leaves, uvicorn drops what was not yet read."""
 
     async def read() -> None:
         try:
-            async for chunk in request.stream():
+            async for chunk in chunks_of(request, idle_s):
                 await chunks.put(chunk)
         except Exception as error:
             await chunks.put(error)
@@ -35,15 +37,15 @@ def reading_ahead(request: Request) -> Iterator[Chunks]:
         reader.cancel()
 
 
-async def blocks_of(chunks: Chunks, size: int, idle_s: float) -> AsyncIterator[bytes]:
+async def blocks_of(chunks: Chunks, size: int) -> AsyncIterator[bytes]:
     """Join chunks until they have that size or pause. An error is raised after the last block."""
     block = bytearray()
     while True:
         try:
-            async with asyncio.timeout(_PAUSE_S if block else idle_s):
+            async with asyncio.timeout(_PAUSE_S if block else None):
                 item = await chunks.get()
         except TimeoutError:
-            item = b"" if block else HTTPException(408, f"The upload stalled for {idle_s:g} s.")
+            item = b""
         if item and isinstance(item, bytes):
             block += item
             if len(block) < size:

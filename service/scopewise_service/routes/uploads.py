@@ -122,12 +122,12 @@ async def continue_upload(
     offset = _number("Upload-Offset", upload_offset)
     _patches[ref] = ended = asyncio.Event()
     try:
-        with reading_ahead(request) as chunks:
+        with reading_ahead(request, service.settings.idle_s) as chunks:
             upload = await run_in_threadpool(uploads.get, ref)
             if upload.offset != offset:
                 raise WrongOffsetError
             upload.check_fits(int(request.headers.get("content-length", 0)))
-            async for block in blocks_of(chunks, uploads.block_bytes, service.settings.idle_s):
+            async for block in blocks_of(chunks, uploads.block_bytes):
                 upload = await run_in_threadpool(uploads.append, upload, block)
     finally:
         ended.set()

@@ -6,6 +6,7 @@ Text and insets around the scope's picture are told from it by their shape.
 """
 
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 import cv2
@@ -45,6 +46,9 @@ INSET_FILL = 0.85
 TALLEST_INSET = 0.65
 """An inset is at most this share of the field's height."""
 CIRCLE_SLACK = 1.5
+
+Points = NDArray[np.float64]
+"""The last axis holds x and y."""
 
 
 class FieldOfView(NamedTuple):
@@ -133,10 +137,15 @@ def _corner_backgrounds(small: Picture) -> Iterator[_Background]:
             corner = small[rows, columns].astype(np.int64)
             colour = _median(corner)
             noise = int(_median(np.abs(corner - colour)).max())
+            if noise > MOST_NOISE:
+                continue
             # Shading also spreads the levels, but leaves neighbours in line with each other.
-            grain = int(_median(np.abs(np.diff(np.diff(corner, axis=0), axis=1))).max())
-            if noise <= min(1 + grain, MOST_NOISE):
+            if noise <= 1 or noise <= 1 + _grain(corner):
                 yield _Background(colour, noise)
+
+
+def _grain(pixels: NDArray[np.int64]) -> int:
+    return int(_median(np.abs(np.diff(np.diff(pixels, axis=0), axis=1))).max())
 
 
 def _median(pixels: NDArray[np.int64]) -> NDArray[np.int64]:
@@ -237,7 +246,8 @@ def _weight(contrast: NDArray[np.uint8], left: int, top: int, width: int, height
 
 def _main_span(heights: NDArray[np.int64], weights: NDArray[np.uint64]) -> tuple[int, int]:
     """Return the heaviest unbroken run of columns, less any inset that touches either end of it."""
-    runs = np.flatnonzero(np.diff(heights > 0, prepend=False, append=False)).reshape(-1, 2)
+    filled = np.concatenate([[False], heights > 0, [False]])
+    runs = np.flatnonzero(filled[1:] != filled[:-1]).reshape(-1, 2)
     start, stop = max(runs.tolist(), key=lambda run: weights[run[0] : run[1]].sum())
     run = heights[start:stop]
     return start + _inset_width(run), stop - _inset_width(run[::-1])
@@ -254,17 +264,20 @@ def _inset_width(heights: NDArray[np.int64]) -> int:
 
 def _enclosing_circle_box(edge: Mask, shape: Mask) -> Box | None:
     """Return the box of the circle that most of `edge` lies on, if one does and holds `shape`."""
-    points = np.asarray(np.argwhere(edge)[:, ::-1] + 0.5, np.float64)
-    if len(points) < min(shape.shape) / 2:
+    rows, columns = np.divmod(np.flatnonzero(edge), edge.shape[1])
+    if len(rows) < min(shape.shape) / 2:
         return None
+    points = np.column_stack([columns, rows]) + 0.5
     # Each of a fixed set of triples proposes a circle, and the best supported one is refined.
-    triples = points[np.random.default_rng(0).integers(len(points), size=(32, 3))]
-    centres, radii = _fit_circles(triples)
-    misses = np.abs(np.linalg.norm(points - centres[:, None], axis=2) - radii[:, None])
-    on_circle = max(misses < CIRCLE_SLACK, key=np.count_nonzero)
+    centres, radii = _circles_through(points[_triples(len(points))])
+    if not len(radii):
+        return None
+    across, down = (points[:, axis] - centres[:, axis, None] for axis in (0, 1))
+    supports = np.abs(np.sqrt(across * across + down * down) - radii[:, None]) < CIRCLE_SLACK
+    on_circle = supports[supports.sum(axis=1).argmax()]
     if on_circle.mean() < 0.6:
         return None
-    ((x, y),), (radius,) = _fit_circles(points[None, on_circle])
+    x, y, radius = _fit_circle(points[on_circle])
     if on_circle.sum() < radius:
         return None  # An arc of under a radian says little about its circle.
     outside = shape.astype(np.uint8)
@@ -276,9 +289,27 @@ def _enclosing_circle_box(edge: Mask, shape: Mask) -> Box | None:
     return Box(round(left), round(top), round(right), round(bottom))
 
 
-def _fit_circles(points: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """Fit centres and radii to sets × points × 2, by least squares on x² + y² = 2ax + 2by + c."""
-    terms = np.concatenate([2 * points, np.ones_like(points[..., :1])], axis=2)
-    solution = np.linalg.pinv(terms) @ (points**2).sum(axis=2, keepdims=True)
-    centres = solution[:, :2, 0]
-    return centres, np.linalg.norm(points - centres[:, None], axis=2).mean(axis=1)
+@lru_cache(1024)
+def _triples(count: int) -> NDArray[np.int64]:
+    return np.random.default_rng(0).integers(count, size=(32, 3))
+
+
+def _circles_through(triples: Points) -> tuple[Points, NDArray[np.float64]]:
+    """Return the centre and the radius for each triple of points that is not in one line."""
+    terms, squares = _circle_equations(triples)
+    # Pixels that span a triangle give a determinant of at least 4.
+    spans = np.abs(np.linalg.det(terms)) > 1
+    centres = np.linalg.solve(terms[spans], squares[spans])[:, :2, 0]
+    return centres, np.hypot(*(triples[spans, 0] - centres).T)
+
+
+def _fit_circle(points: Points) -> tuple[float, float, float]:
+    """Return the x and y of the centre, and the radius, by least squares."""
+    x, y, _ = np.linalg.lstsq(*_circle_equations(points), rcond=None)[0][:, 0]
+    return x, y, float(np.hypot(points[:, 0] - x, points[:, 1] - y).mean())
+
+
+def _circle_equations(points: Points) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Return both sides of 2ax + 2by + c = x² + y², for a circle about (a, b)."""
+    terms = np.concatenate([2 * points, np.ones_like(points[..., :1])], axis=-1)
+    return terms, (points**2).sum(axis=-1, keepdims=True)

@@ -9,6 +9,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from scopewise_media.averaging import area_average, averages_faster
+
 Picture = NDArray[np.uint8]
 """A picture has the shape rows × columns × RGB."""
 
@@ -95,6 +97,8 @@ def aspect_of(picture: Picture) -> float:
 
 def resize(pixels: NDArray[Pixel], width: int, height: int) -> NDArray[Pixel]:
     """Resize in the one way that training and serving share. The aspect ratio is not kept."""
+    if averages_faster(pixels, width, height):
+        return np.asarray(area_average(pixels, width, height), pixels.dtype)
     shrinks = width * height < pixels.shape[0] * pixels.shape[1]
     method = cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR
     resized = cv2.resize(np.asarray(pixels), (width, height), interpolation=method)

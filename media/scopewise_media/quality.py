@@ -4,19 +4,21 @@ The measures are taken on a thumbnail. Only the disc inside it counts, so that t
 and corners do not. Lengths are in its pixels, and so are relative to the size of the field.
 """
 
-from functools import cache, cached_property
+from functools import cache
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from scopewise_media.frame import Mask, Picture, Plane, thumbnail
+from scopewise_media.lazy import lazy_property
 
 SIDE = 160
 _OFFSETS = np.arange(SIDE) - (SIDE - 1) / 2
 _RADII = np.hypot(_OFFSETS, _OFFSETS[:, None]) / SIDE
 _FIELD = (_RADII < 0.485).astype(np.float32)
 DISC: Mask = _RADII < 0.45
+_DISC_MASK, _DISC_PIXELS = DISC.astype(np.uint8), np.count_nonzero(DISC)
 BLURS = (0.8, 1.6, 3.2, 6.4)
 
 DARK = 28
@@ -41,9 +43,9 @@ class QualityMeasures:
 
     # Light
 
-    @cached_property
+    @lazy_property
     def brightness(self) -> float:
-        return float(self._grey[DISC].mean())
+        return _mean(self._grey)
 
     def share_lit(self, level: int) -> float:
         """Return the share of pixels in which any channel passes the level."""
@@ -55,35 +57,40 @@ class QualityMeasures:
 
     # Detail
 
-    @cached_property
+    @lazy_property
     def _blurred(self) -> list[Plane]:
         """Return each blur as a mean of the field alone, lest the border leak into the disc."""
-        return [_blur(self._grey * _FIELD, sigma) / _coverage(sigma) for sigma in BLURS]
+        field = self._grey * _FIELD
+        return [_blur(field, sigma) / _coverage(sigma) for sigma in BLURS]
 
-    @cached_property
+    @lazy_property
     def octaves(self) -> list[float]:
         """Return the RMS of the detail in four octaves, finest first, in grey levels."""
         pairs = zip([self._grey, *self._blurred], self._blurred, strict=False)
-        return [float(np.sqrt(np.square((fine - soft)[DISC]).mean())) for fine, soft in pairs]
+        return [cv2.norm(*pair, cv2.NORM_L2, _DISC_MASK) / _DISC_PIXELS**0.5 for pair in pairs]
 
-    @cached_property
+    @lazy_property
     def spread(self) -> float:
         """Return the standard deviation of the grey levels."""
-        return float(self._grey[DISC].std())
+        return _deviation(self._grey)
 
     @property
     def coarse_spread(self) -> float:
         """Return what is left of `spread` when all but the large shapes are blurred away."""
-        return float(self._blurred[2][DISC].std())
+        return _deviation(self._blurred[2])
 
-    @cached_property
+    @lazy_property
     def share_flat(self) -> float:
         """Return the share, of the pixels clear of any edge, that have not even shading."""
         kernel = np.ones((5, 5), np.uint8)
         clear = DISC & (cv2.morphologyEx(self._blurred[0], cv2.MORPH_GRADIENT, kernel) < 24)
         clear = cv2.erode(clear.view(np.uint8), np.ones((7, 7), np.uint8)).view(np.bool_)
-        slope = np.hypot(*_slopes(self._blurred[1]))
+        slope = cv2.magnitude(*self._soft_slopes)
         return _share(clear & (slope < 0.2)) / max(_share(clear), 0.01)
+
+    @lazy_property
+    def _soft_slopes(self) -> tuple[Plane, Plane]:
+        return _slopes(self._blurred[1])
 
     @property
     def share_commonest(self) -> float:
@@ -94,12 +101,12 @@ class QualityMeasures:
     @property
     def stripiness(self) -> float:
         """Return near 1 if the picture changes along one axis only, near 0 if along both alike."""
-        across, down = (float(np.abs(slope[DISC]).sum()) for slope in _slopes(self._blurred[1]))
+        across, down = (cv2.norm(slope, cv2.NORM_L1, _DISC_MASK) for slope in self._soft_slopes)
         return abs(across - down) / max(across + down, 1)
 
     # Scene
 
-    @cached_property
+    @lazy_property
     def _matte(self) -> Plane:
         """Return the brightest channel without its glints. Blood vessels barely show in it."""
         kernel = np.ones((3, 3), np.uint8)
@@ -112,16 +119,16 @@ class QualityMeasures:
             cv2.morphologyEx(self._grey, cv2.MORPH_TOPHAT, kernel) > 0.3 * self.brightness
         )
 
-    @cached_property
+    @lazy_property
     def _log_slopes(self) -> tuple[Plane, Plane]:
-        return _slopes(np.log(self._matte + 0.15 * self._matte[DISC].mean() + 6))
+        return _slopes(np.log(self._matte + 0.15 * _mean(self._matte) + 6))
 
-    @cached_property
+    @lazy_property
     def share_hard_edges(self) -> float:
         """Return the share of pixels at which the light changes by over 15% to the next."""
-        return _share(np.hypot(*self._log_slopes) > 0.15)
+        return _share(cv2.magnitude(*self._log_slopes) > 0.15)
 
-    @property
+    @lazy_property
     def share_ruled(self) -> float:
         """Return the share of pixels on long edges that run exactly across or down."""
         across, down = (np.abs(slope) for slope in _slopes(self._grey))
@@ -130,7 +137,7 @@ class QualityMeasures:
         level = _opened((down > 4) & (down > 6 * across), line.T)
         return _share(upright | level)
 
-    @cached_property
+    @lazy_property
     def _hsv(self) -> NDArray[np.uint8]:
         return np.asarray(cv2.cvtColor(cv2.blur(self._small, (3, 3)), cv2.COLOR_RGB2HSV), np.uint8)
 
@@ -169,15 +176,16 @@ def find_fault(picture: Picture) -> str | None:
 def _kind_of_screen(measures: QualityMeasures) -> str | None:
     """Name a generated screen by its flat colours and crisp edges. Tissue is shaded all over."""
     finest, fine, coarse, _ = measures.octaves
-    flat, ruled = measures.share_flat, measures.share_ruled
-    vivid = min(measures.share_hued(*hues, saturation=0.8) for hues in (GREEN, BLUE_TO_MAGENTA))
-    if vivid > 0.04 and (ruled > 0.03 or flat > 0.5):
+    flat = measures.share_flat
+    vivid = (measures.share_hued(*hues, saturation=0.8) > 0.04 for hues in (GREEN, BLUE_TO_MAGENTA))
+    if all(vivid) and (measures.share_ruled > 0.03 or flat > 0.5):
         return "colour_bars"
     if fine < 1.5 or fine < 0.55 * coarse:  # No crisp edges, so no text.
         return "blank" if flat > 0.88 or measures.stripiness > 0.75 else None
     if flat > 0.75:
         return "no_signal" if measures.share_commonest > 0.75 else "menu"
     rows_of_text = measures.stripiness > 0.42 and finest > 1.3 * coarse
+    ruled = measures.share_ruled
     panels = ruled > 0.1 or (ruled > 0.03 and flat > 0.55)
     return "menu" if rows_of_text or panels else None
 
@@ -209,7 +217,15 @@ def _is_blurred(measures: QualityMeasures) -> bool:
 
 
 def _share(mask: Mask) -> float:
-    return float(np.count_nonzero(mask & DISC) / np.count_nonzero(DISC))
+    return float(np.count_nonzero(mask & DISC) / _DISC_PIXELS)
+
+
+def _mean(plane: Plane) -> float:
+    return cv2.mean(plane, _DISC_MASK)[0]
+
+
+def _deviation(plane: Plane) -> float:
+    return float(cv2.meanStdDev(plane, mask=_DISC_MASK)[1].item())
 
 
 def _opened(mask: Mask, kernel: NDArray[np.uint8]) -> Mask:

@@ -1,6 +1,7 @@
 """Reads, checks and encodes single pictures: files, arrays, and the frames of a live stream."""
 
 import io
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -79,5 +80,6 @@ def encode_png(picture: Picture, **text: str) -> bytes:
     for key, value in text.items():
         chunks.add_text(key, value)
     file = io.BytesIO()
-    Image.fromarray(picture).save(file, "PNG", pnginfo=chunks, compress_level=3)
+    # On photographs, run lengths take half the time of a search for matches, and less room.
+    Image.fromarray(picture).save(file, "PNG", pnginfo=chunks, compress_type=zlib.Z_RLE)
     return file.getvalue()

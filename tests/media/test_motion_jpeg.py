@@ -37,7 +37,12 @@ def test_jpeg_frames_end_to_end_are_a_video_at_an_assumed_rate(tmp_path, wrap):
     frames, recording = read(tmp_path / "a.jpg")
     assert [(frame.time_s, number_of(frame)) for frame in frames] == [(0, 0), (1, 25), (2, 50)]
     assert shows(frames[1], scene(25))
-    assert recording.input.model_dump() == {"duration_s": 2.4, "frames_read": 3, "partial": False}
+    assert recording.input.model_dump() == {
+        "duration_s": 2.4,
+        "frames_read": 3,
+        "partial": False,
+        "decoder": "software",
+    }
     assert [warning.code for warning in recording.warnings] == ["assumed_frame_rate"]
 
 

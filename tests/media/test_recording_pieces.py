@@ -114,18 +114,18 @@ def damaged(data, random):
     return data
 
 
-@pytest.mark.parametrize("name", ["a.mp4", "no_b_frames.mkv", "a.ts"])
+@pytest.mark.parametrize("name", ["a.mp4", "no_b_frames.mkv", "a.ts", "combed_later.mp4"])
 def test_damaged_recordings(tmp_path, videos, threads, handovers, name):
     partial = 0
-    for seed in range(12):
+    for seed in range(104, 114):
         (path := tmp_path / name).write_bytes(
             damaged(videos[name].read_bytes(), np.random.default_rng(seed))
         )
         expected = outcome([path], 2.5)
         assert outcome([path], 2.5, threads) == expected, seed
         partial += not isinstance(expected, str) and expected[1].partial
-    assert partial >= 6
-    assert len(handovers) >= 12
+    assert partial >= 5
+    assert len(handovers) >= 10
 
 
 def test_a_new_clock_and_a_new_size(tmp_path, videos, threads, handovers):

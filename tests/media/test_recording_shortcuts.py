@@ -1,6 +1,7 @@
 """Frames that are not decoded, and pictures that are reduced, change nothing that is given."""
 
 import av
+import cv2
 import numpy as np
 import pytest
 from av.video.reformatter import VideoReformatter
@@ -63,3 +64,11 @@ def test_a_halved_frame_has_the_colours_of_the_whole_one(pix_fmt, matrix, least_
     frame.colorspace = matrix
     halved, whole = (video_to_rgb(frame, VideoReformatter(), side) for side in (least_side, None))
     assert difference(halved, resize(whole, least_side * 16 // 9, least_side)) < 0.6
+
+
+@pytest.mark.parametrize("size", [(196, 196), (224, 224), (640, 406), (1, 7)])
+def test_a_frame_is_shrunk_as_opencv_would(size):
+    crop = np.random.default_rng(0).integers(256, size=(540, 960, 3), dtype=np.uint8)[:537, 63:909]
+    errors = resize(crop, *size).astype(int) - cv2.resize(crop, size, interpolation=cv2.INTER_AREA)
+    assert np.abs(errors).max() <= 1
+    assert np.mean(errors != 0) < 0.001

@@ -55,7 +55,12 @@ def test_every_form_gives_the_same_frames_under_any_name(tmp_path, name):
     frames, recording = read(path)
     assert timed_numbers(frames) == [(0, 0), (1, 25), (2, 50), (3, 75)]
     assert shows(frames[1], scene(25))
-    assert recording.input.model_dump() == {"duration_s": 4, "frames_read": 4, "partial": False}
+    assert recording.input.model_dump() == {
+        "duration_s": 4,
+        "frames_read": 4,
+        "partial": False,
+        "decoder": "software",
+    }
     assert recording.warnings == []
     assert not recording.is_stills
 

@@ -17,7 +17,12 @@ def test_parts_are_one_exam_with_one_video_and_stay_out_of_a_dataset(api, tmp_pa
     exam = api.upload("colonoscopy", *parts, wait=60).json()
     address = f"/v1/exams/{exam['id']}"
 
-    assert exam["result"]["input"] == {"duration_s": 2, "frames_read": 10, "partial": False}
+    assert exam["result"]["input"] == {
+        "duration_s": 2,
+        "frames_read": 10,
+        "partial": False,
+        "decoder": "software",
+    }
     assert "stills_as_sequence" not in [warning["code"] for warning in exam["result"]["warnings"]]
     with av.open(io.BytesIO(api.get(f"{address}/report?format=mp4").content)) as video:
         assert [round(5 * frame.time) for frame in video.decode()] == list(range(10))

@@ -1,5 +1,6 @@
 """Converts stored pixels to the picture that was meant: upright, progressive, square-pixel RGB."""
 
+import threading
 from collections.abc import Callable
 from fractions import Fraction
 from functools import partial
@@ -79,6 +80,8 @@ class FrameConverter:
         """It is set if the latest frame is 3D, and only its left eye is shown."""
         self._previous: av.VideoFrame | None = None
         self._to_rgb, self._to_rows = VideoReformatter(), VideoReformatter()
+        self._converting = threading.Lock()
+        """Any thread may ask for a picture again, and a reformatter serves one at a time."""
         self.needs_every_frame = False
         """It is set once interlacing is met, since deinterlacing needs the frame before."""
 
@@ -100,6 +103,15 @@ class FrameConverter:
         before, self._previous = self._previous, frame
         return partial(self._convert, frame, before, aspect, self._matrix, self.packing)
 
+    def is_interlaced(self, frame: av.VideoFrame, reformatter: VideoReformatter) -> bool:
+        """Return whether converting this frame needs the one before. Any thread may ask."""
+        is_flagged = frame.interlaced_frame or self._container_parity is not None
+        return is_flagged or is_combed(frame, reformatter)
+
+    def note_loss(self) -> None:
+        """Forget the latest frame, which is too old to help deinterlace the next."""
+        self._previous = None
+
     def _convert(
         self,
         frame: av.VideoFrame,
@@ -114,7 +126,8 @@ class FrameConverter:
         if packing and least_side:
             least_side *= 2
         try:
-            picture = video_to_rgb(self._progressive(frame, before), self._to_rgb, least_side)
+            with self._converting:
+                picture = video_to_rgb(self._progressive(frame, before), self._to_rgb, least_side)
         except av.FFmpegError as error:
             rule_out_shortage(error, frame.width * frame.height)
             raise DamageError("The frame's colours can't be converted.") from None
@@ -123,10 +136,10 @@ class FrameConverter:
         return turn_upright(square_pixels(picture, aspect), turn)
 
     def _progressive(self, frame: av.VideoFrame, before: av.VideoFrame | None) -> av.VideoFrame:
-        parity = "auto" if frame.interlaced_frame else self._container_parity
-        if parity is None and not is_combed(frame, self._to_rows):
+        if not self.is_interlaced(frame, self._to_rows):
             return frame
         self.needs_every_frame = True
+        parity = "auto" if frame.interlaced_frame else self._container_parity
         return deinterlace(frame, before, parity or "tff")
 
 

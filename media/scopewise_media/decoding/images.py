@@ -164,7 +164,12 @@ def _pixels(image: Image.Image, factor: int = 1) -> NDArray[np.uint8]:
         image = Image.frombytes(kept, (samples.shape[1], samples.shape[0]), samples.tobytes())
         image.info["icc_profile"] = profile if has_own_mode else None
     image = _in_srgb(image, mode)
-    return np.array(image if image.mode == mode else image.convert(mode))
+    image = image if image.mode == mode else image.convert(mode)
+    if mode == "RGBA":
+        return np.array(image)
+    # Pillow keeps four bytes for each pixel, and OpenCV drops the fourth faster than it does.
+    padded = np.frombuffer(image.tobytes("raw", "RGBX"), np.uint8).reshape(-1, image.width, 4)
+    return np.asarray(cv2.cvtColor(padded, cv2.COLOR_RGBA2RGB), np.uint8)
 
 
 def _in_srgb(image: Image.Image, mode: str) -> Image.Image:

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from fractions import Fraction
 from itertools import chain, repeat
-from typing import BinaryIO, Protocol, TypeAlias
+from typing import BinaryIO, Literal, Protocol, TypeAlias
 
 import av
 from av.container import InputContainer
@@ -18,6 +18,8 @@ from scopewise_media.decoding.sampling import FrameLoss
 from scopewise_media.shortage import rule_out_shortage
 
 Packet: TypeAlias = "av.Packet[av.VideoStream]"
+SkipFrame = Literal["NONE", "DEFAULT", "NONREF", "BIDIR", "NONINTRA", "NONKEY", "ALL"]
+"""This tells a decoder which frames it may leave out."""
 
 _CLOCK_JUMP_S = 10
 """A longer step is a new clock and not a pause, as the ffmpeg program also takes it."""
@@ -36,7 +38,7 @@ _MOST_REORDERED = 16
 class Decoder(Protocol):
     """Lists what reading a video needs of a codec context."""
 
-    skip_frame: str
+    skip_frame: SkipFrame
 
     @property
     def name(self) -> str: ...

@@ -7,6 +7,8 @@ that were decoded ahead are used. Should anything be amiss later in the piece, i
 up to that packet, so that damage is always met by a decoder that is in the state of a single pass.
 """
 
+import errno
+import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -127,7 +129,11 @@ class ParallelDecoder:
         for packet, skip_frame in self._ahead.history(self._place):
             self._resources.before_step()
             codec.skip_frame = skip_frame
-            codec.decode(packet)
+            try:
+                codec.decode(packet)
+            except av.FFmpegError:
+                # These packets have been decoded once, so the fault is not in them.
+                raise OSError(errno.ENOMEM, os.strerror(errno.ENOMEM)) from None
         self._codec = codec
         return codec
 

@@ -10,24 +10,26 @@ from typing import NamedTuple
 
 import av
 from av.video.codeccontext import VideoCodecContext
+from av.video.reformatter import VideoReformatter
 
 from scopewise_media.decoding.conversion import display_data
-from scopewise_media.decoding.packets import Packet, skip_unsampled
+from scopewise_media.decoding.packets import Packet, SkipFrame, skip_unsampled
 from scopewise_media.decoding.pieces import Piece
 from scopewise_media.decoding.resources import DecodingResources
 from scopewise_media.decoding.sampling import FrameLoss
 
-MOST_WAITING_BYTES = 128 * 2**20
+MOST_WAITING_BYTES = 64 * 2**20
 """A piece's decoding pauses while its frames that wait take this much memory."""
 _PACKETS_PER_JOB = 8
 
 
 class Sampling(NamedTuple):
-    """Tells from timestamps which frames will be sampled."""
+    """Tells which frames will be needed. The first two go by timestamps."""
 
     slot_of: Callable[[int], int | None]
     """It returns None until the first frame has fixed the clock."""
     share_a_slot: Callable[[int, int], bool]
+    is_interlaced: Callable[[av.VideoFrame, VideoReformatter], bool]
 
 
 class CodecState(NamedTuple):
@@ -47,7 +49,7 @@ class CodecState(NamedTuple):
 class DecodedPacket:
     """Holds the frames that came out for one packet, and which it was allowed to skip."""
 
-    skip_frame: str
+    skip_frame: SkipFrame
     frames: list[av.VideoFrame]
 
 
@@ -64,7 +66,7 @@ class PieceDecoder:
         sampling: Sampling,
         resources: DecodingResources,
     ) -> None:
-        self.codec, self._slot_of, self._resources = codec, sampling.slot_of, resources
+        self.codec, self._sampling, self._resources = codec, sampling, resources
         whole = takewhile(lambda packet: not isinstance(packet, FrameLoss), piece.packets)
         self.packets = [packet for packet in whole if not isinstance(packet, FrameLoss)]
         """These are the piece's packets up to its first loss."""
@@ -74,7 +76,7 @@ class PieceDecoder:
         self._display: object = None
         self._unsampled: tuple[list[av.VideoFrame], int] | None = None
         """It locates the latest frame, unless that is needed for its own sake."""
-        self._frame_bytes = 0
+        self._frame_bytes, self._reformatter = 0, VideoReformatter()
 
         self._changed = threading.Condition()
         self._decoded: list[DecodedPacket] = []
@@ -97,7 +99,7 @@ class PieceDecoder:
         self._queue_job()
         return decoded
 
-    def history(self, count: int) -> list[tuple[Packet, str]]:
+    def history(self, count: int) -> list[tuple[Packet, SkipFrame]]:
         """Return the first packets, each with which frames it was allowed to skip."""
         return [(self.packets[place], self._decoded[place].skip_frame) for place in range(count)]
 
@@ -138,28 +140,27 @@ class PieceDecoder:
     def _decode(self, packet: "Packet | FrameLoss") -> DecodedPacket | None:
         assert not isinstance(packet, FrameLoss)
         try:
-            frames = self.codec.decode(packet)
+            frames, state = self.codec.decode(packet), CodecState.of(self.codec)
+            self.state = self.state or state
+            if state != self.state or any(one.is_corrupt or one.pts is None for one in frames):
+                return None
+            for place in range(len(frames)):
+                self._free_unneeded(frames, place)
         except av.FFmpegError:
             return None
-        state = CodecState.of(self.codec)
-        self.state = self.state or state
-        if state != self.state or any(frame.is_corrupt or frame.pts is None for frame in frames):
-            return None
-        for place in range(len(frames)):
-            self._free_unneeded(frames, place)
         return DecodedPacket(self.codec.skip_frame, frames)
 
     def _free_unneeded(self, frames: list[av.VideoFrame], place: int) -> None:
-        """Drop the pixels of the frame before this one, unless either may be sampled.
-
-        Deinterlacing needs the frame before a sampled one.
-        """
+        """Drop the pixels of the frame before this one, unless it may be needed."""
         frame = frames[place]
-        slot, display = self._slot_of(frame.pts or 0) or 0, display_data(frame)
+        slot, display = self._sampling.slot_of(frame.pts or 0) or 0, display_data(frame)
         is_needed = slot > self._last_slot or frame.key_frame or display != self._display
         self._last_slot, self._display = max(slot, self._last_slot), display
         self._frame_bytes = self._frame_bytes or sum(plane.buffer_size for plane in frame.planes)
-        if self._unsampled and not is_needed:
+        # Deinterlacing a sampled frame takes the one before it too.
+        if self._unsampled and not (
+            is_needed and self._sampling.is_interlaced(frame, self._reformatter)
+        ):
             earlier, earlier_place = self._unsampled
             earlier[earlier_place] = _without_pixels(earlier[earlier_place])
         self._unsampled = None if is_needed else (frames, place)

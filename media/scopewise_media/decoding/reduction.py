@@ -27,7 +27,8 @@ def reduce_samples(samples: NDArray[Any], factor: int) -> NDArray[Any]:
     """Average each square of `factor` samples a side, and keep their type."""
     if factor == 1:
         return samples
-    return reduce_strips(lambda top, bottom: samples[top:bottom], *samples.shape[1::-1], factor)
+    height, width = samples.shape[:2]
+    return reduce_strips(lambda top, bottom: samples[top:bottom], width, height, factor)
 
 
 def reduce_strips(

@@ -9,6 +9,7 @@ import av
 from av.codec.hwaccel import HWAccel
 from av.container import InputContainer
 from av.video.codeccontext import VideoCodecContext
+from av.video.reformatter import VideoReformatter
 
 from scopewise_media import limits
 from scopewise_media.decoding import containers, nvdec
@@ -79,16 +80,21 @@ class VideoFile:
                 return False
             return slot_of_stamp(first) == slot_of_stamp(second)
 
+        def is_interlaced(frame: av.VideoFrame, reformatter: VideoReformatter) -> bool:
+            return converter.is_interlaced(frame, reformatter)
+
         origin: int | None = None
+        sampling = Sampling(slot_of_stamp, share_a_slot, is_interlaced)
         with (
             self._open(hwaccel) as (stream, packets),
-            self._decoder(stream, packets, Sampling(slot_of_stamp, share_a_slot)) as (codec, read),
+            self._decoder(stream, packets, sampling) as (codec, read),
         ):
             converter = FrameConverter(stream, self._pixel_aspect, codec)
             end_s, after_loss = 0.0, False
             for frame in intact_frames(codec, skip_unsampled(codec, read, share_a_slot)):
                 if isinstance(frame, FrameLoss):
                     after_loss = True
+                    converter.note_loss()
                     yield FrameLoss(self._end_s(packets))
                     continue
                 if (stamp := self._stamp(frame)) is not None:

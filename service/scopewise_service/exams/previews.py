@@ -1,15 +1,14 @@
 """Takes small copies of an upload's frames, and keeps those that the result doesn't withhold."""
 
 import hashlib
-import io
 import secrets
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any, NamedTuple
 
+import cv2
 import numpy as np
-from PIL import Image
 
 from scopewise_inference.reader import DecodingSource, FrameSource
 from scopewise_media.decoding.resources import DecodingResources
@@ -84,8 +83,9 @@ class PreviewWriter:
         height, width = frame.picture.shape[:2]
         scale = min(_LONGEST_SIDE / max(width, height), 1)
         small = thumbnail(frame.picture, round(width * scale) or 1, round(height * scale) or 1)
-        Image.fromarray(small).save(jpeg := io.BytesIO(), "JPEG", quality=_JPEG_QUALITY)
-        size = self._spool.write(self._ciphered(jpeg.getvalue(), len(self._candidates)))
+        bgr = cv2.cvtColor(small, cv2.COLOR_RGB2BGR)
+        _, jpeg = cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY])
+        size = self._spool.write(self._ciphered(jpeg.tobytes(), len(self._candidates)))
         corners = frame.place_in_whole(np.array([[0.0, 0.0], [1.0, 1.0]]))
         left, top, right, bottom = corners.round(4).ravel().tolist()
         self._candidates.append(_Candidate(frame.time_s, (left, top, right, bottom), size))

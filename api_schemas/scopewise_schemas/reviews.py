@@ -206,8 +206,7 @@ class Review(_Opinion):
     """These are the reviewer's: the model's if it was accepted, and null if it was rejected, or if
     the model had none to accept."""
     created_at: datetime
-    # Released schemas refuse a review with a key that they don't know, even a null one.
-    signed_in_as: str | None = Field(default=None, exclude_if=lambda subject: subject is None)
+    signed_in_as: str | None = None
     """The identity provider knows the reviewer by this subject, and has vouched for their name."""
 
 

@@ -94,13 +94,15 @@ def _traits(choices):
     for choice in choices:
         kept = ("default", "pattern", *LOWER_LIMITS, *UPPER_LIMITS)
         traits |= {key: choice[key] for key in kept if choice.get(key) is not None}
-        if choice.get("additionalProperties") is False:
-            traits["closed"] = True
         if choice.get("format") == "binary" or "contentMediaType" in choice:
             types.add("binary")
         elif "type" in choice:
             types.add("date-time" if choice.get("format") == "date-time" else choice["type"])
         values.update(choice.get("enum", [choice["const"]] if "const" in choice else []))
+    # A new member that is closed takes nothing from the union's open ones.
+    objects = [choice for choice in choices if choice.get("type") == "object"]
+    if objects and all(choice.get("additionalProperties") is False for choice in objects):
+        traits["closed"] = True
     if types:
         traits["type"] = "|".join(sorted(types))
     if values:

@@ -13,6 +13,9 @@ from tests.release.interfaces import INTERFACES, python_names
 from tests.release.support import RELEASES, attempt, label, pinned
 from tests.service.harness import serving
 
+MEANT = ("variables: SCOPEWISE_MAX_STREAMS had default 16, and now has null",)
+"""Streams are admitted by load unless this is set. test_fair_share.py holds that 16 still fit."""
+
 
 def test_the_first_release_is_pinned():
     assert "eca5857" in [release.name for release in RELEASES]
@@ -25,6 +28,7 @@ def test_the_interface_still_offers_what_was_released(file):
 
     found = breaks(released, json.loads(json.dumps(current)))
 
+    found = [fault for fault in found if not fault.startswith(MEANT)]
     assert released
     assert not found, "\n".join(found)
 

@@ -126,3 +126,11 @@ def test_a_write_that_lands_after_another_process_has_erased_the_stream_is_undon
             eventually(lambda: live.receive()["type"] == "error")
 
         assert not api.stored_files()
+
+
+def test_a_stream_is_erased_by_its_id_with_either_form_of_an_accent(api):
+    with api.stream(fps=1) as live:
+        live.socket.send('{"type": "patient", "patient_id": "E\\u03012"}')
+        live.ask(frame(1))
+
+        assert api.post("/v1/patients/erase", json={"patient_id": "É2"}).json()["exams"] == 1

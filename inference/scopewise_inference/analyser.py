@@ -53,9 +53,18 @@ class ResultImages:
         side: Side | None = None,
         **text: str,
     ) -> None:
+        self._add_png(kind, encode_png(picture, **text), time_s, side)
+
+    def extend(self, other: "ResultImages") -> None:
+        for image in other.images:
+            self._add_png(image.kind, other.pictures[image.url], image.time_s, image.side)
+
+    def _add_png(
+        self, kind: ImageKind, png: bytes, time_s: float | None, side: Side | None
+    ) -> None:
         name = f"{kind}-{side or sum(image.kind == kind for image in self.images) + 1}.png"
         self.images.append(Image(kind=kind, url=name, time_s=time_s, side=side))
-        self.pictures[name] = encode_png(picture, **text)
+        self.pictures[name] = png
 
 
 def model_input(picture: Picture, size: int) -> Floats:

@@ -141,9 +141,13 @@ class PolypAnalyser(CounterfactualAnalyser):
                 ColonoscopyResult(**self._common_fields(reader, options, reason=reason))
             )
 
+        def illustrated(peak: Scored) -> ResultImages:
+            self._illustrate_peak(own := ResultImages(), peak, options)
+            return own
+
         images, notices, withdrawal = ResultImages(), sequence_notices(reader), None
-        for peak in finder.peaks() or [finder.highest]:
-            self._illustrate_peak(images, peak, options)
+        for _, own in self.threads.prefetch_map(illustrated, finder.peaks() or [finder.highest]):
+            images.extend(own)
         if options.caecum_s is not None and not assessed_s:
             notices.append(_NO_WITHDRAWAL)
         elif options.caecum_s is not None:

@@ -17,6 +17,7 @@ spec:
       securityContext: {runAsNonRoot: true, fsGroup: 10001, fsGroupChangePolicy: OnRootMismatch}
       volumes:
         - {name: data, persistentVolumeClaim: {claimName: scopewise-data}}
+        - {name: models, persistentVolumeClaim: {claimName: scopewise-models, readOnly: true}}
         - {name: tmp, emptyDir: {}}
       containers:
         - name: server
@@ -25,6 +26,7 @@ spec:
           ports: [{containerPort: 8000}]
           volumeMounts:
             - {name: data, mountPath: /data}
+            - {name: models, mountPath: /models, readOnly: true}
             - {name: tmp, mountPath: /tmp}
           resources:
             requests: {cpu: "2", memory: 2Gi}

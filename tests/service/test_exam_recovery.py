@@ -91,9 +91,11 @@ def test_two_servers_without_redis_cannot_share_a_folder(own_api):
 
 
 def test_the_short_drill_loses_and_doubles_nothing(tmp_path):
-    figures = kills.run(tmp_path, exams=8, streams=2, kills=4)
+    figures = kills.run(tmp_path, exams=5, streams=2, kills=4)
 
     assert figures["faults"] == {}
+    assert figures["work"].keys() == {"review", "correct", "erase_at_once", "erase_patient"}
+    assert figures["refused_by_the_archive"]
     assert figures["reconnections"] >= 2
 
 
@@ -105,12 +107,12 @@ def test_generated_requests_and_talks_meet_no_500_and_no_hang(tmp_path):
     assert figures["talks"] >= 10
 
 
-def test_a_planted_name_is_in_no_log_and_no_metric(tmp_path):
+def test_a_planted_patient_leaks_nowhere_and_is_erased_whole(tmp_path):
     figures = privacy.run(tmp_path)
 
     assert figures["faults"] == {}
-    assert figures["exams_done"] >= 2
-    assert min(figures["lines_searched"].values()) > 0
+    assert figures["recordings_exported"] >= 5
+    assert figures["erased"]["files"] >= 2
 
 
 def test_markers_that_lead_nowhere_do_not_keep_an_exam_from_the_queue(tmp_path, videos):

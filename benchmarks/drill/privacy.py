@@ -57,7 +57,7 @@ def run(folder: Path, *, minio: bool = False) -> dict[str, Any]:
             _use(http, done)
             _misplace(http, done[0])
             dataset = _dataset(http)
-            eventually(lambda: len(receiver.received("webhook")) > len(exams) + len(done))
+            eventually(lambda: len(receiver.received("webhook")) >= len(exams) + len(done))
             for kind in ("fhir", "archive"):
                 _await_failure(http, done, kind)
             with _stream(http) as unended:

@@ -165,11 +165,12 @@ class EagerDetector:
 
         from scopewise_models.detector import LesionHead
         from scopewise_training.engine.backbones import build_backbone
-        from scopewise_training.tasks.colonoscopy.recipe import PRESETS, ColonoscopySettings
+        from scopewise_training.settings import BackboneSettings
+        from scopewise_training.tasks.colonoscopy.recipe import PRESETS
 
         torch.set_num_threads(threads)
-        settings = ColonoscopySettings.model_validate(PRESETS["fine-tuned"])
-        backbone = build_backbone(settings.backbone.model_copy(update={"pretrained": False}))
+        settings = PRESETS["fine-tuned"]["backbone"] | {"pretrained": False}
+        backbone = build_backbone(BackboneSettings.model_validate(settings))
         self._device, self.size = "cpu" if device == "cpu" else "cuda", backbone.size
         networks = torch.nn.Sequential(backbone, LesionHead(backbone.channels))
         self._networks = networks.eval().to(self._device)

@@ -10,6 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any, Literal
@@ -187,7 +188,7 @@ def _settle(cases: list[Case], client: Client) -> None:
     """Wait for all analyses and deliveries. What is stuck then shows as a fault."""
     with suppress(TimeoutError):
         for case in cases:
-            eventually(lambda case=case: case.is_settled(client), PATIENCE_S, 0.3)  # type: ignore[misc]
+            eventually(partial(case.is_settled, client), PATIENCE_S, 0.3)
 
 
 def _stream(

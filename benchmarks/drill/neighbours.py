@@ -6,8 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from itertools import count
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,7 @@ import psutil
 from benchmarks.drill import material
 from benchmarks.drill.cluster import Cluster
 from benchmarks.drill.strain import IDLE_S, Figures, Strain
-from scopewise.client import Client
+from scopewise.client import Client, LiveStream
 from scopewise_schemas.base import Task
 
 _MOST = {
@@ -48,11 +47,14 @@ def run(folder: Path, clip: Path | None = None, frames: int = 150) -> dict[str, 
                 rounds[neighbour.__name__].append(figures)
             over.wait(_REST_S)
 
-    with ThreadPoolExecutor(16) as pool, Cluster(folder, idle_s=IDLE_S) as cluster:
+    with ThreadPoolExecutor(16) as pool, ExitStack() as stack:
+        cluster = stack.enter_context(Cluster(folder, idle_s=IDLE_S))
         server = cluster.server()
         strain = Strain(cluster, server, over)
         process = psutil.Process(server.running.pid)
-        idle = _round_trips_ms(server.url, files, lambda sent: sent == frames)
+        client = stack.enter_context(Client(server.url))
+        live = stack.enter_context(client.stream(material.query("surgery-starter")))
+        idle = _round_trips_ms(live, files, lambda sent: sent == frames)
         memory = [_memory_mb(process)]
         started_at, used_s = time.monotonic(), time.process_time()
 
@@ -67,7 +69,7 @@ def run(folder: Path, clip: Path | None = None, frames: int = 150) -> dict[str, 
         try:
             pool.submit(watch_memory)
             running = [pool.submit(repeat, neighbour) for neighbour in strain.neighbours]
-            busy = _round_trips_ms(server.url, files, is_enough)
+            busy = _round_trips_ms(live, files, is_enough)
             errors = [repr(one.exception()) for one in running if one.done()]
         finally:
             over.set()
@@ -96,19 +98,17 @@ def run(folder: Path, clip: Path | None = None, frames: int = 150) -> dict[str, 
     }
 
 
-def _round_trips_ms(url: str, files: list[bytes], is_enough: Callable[[int], bool]) -> list[float]:
+def _round_trips_ms(
+    live: LiveStream, files: list[bytes], is_enough: Callable[[int], bool]
+) -> list[float]:
     """Each frame begins a second, so none can be skipped. They come at uneven intervals."""
-    chance, times = random.Random(0), []
-    with Client(url) as client, client.stream(material.query("surgery-starter")) as live:
-        for sent in count():
-            if is_enough(sent):
-                break
-            sent_at = time.perf_counter()
-            reply = live.ask(files[sent % len(files)])
-            times.append(1000 * (time.perf_counter() - sent_at))
-            assert reply.type in ("phase", "not_assessed"), reply
-            time.sleep(chance.uniform(0.2, 0.6))
-        live.finish()
+    chance, times = random.Random(0), list[float]()
+    while not is_enough(len(times)):
+        sent_at = time.perf_counter()
+        reply = live.ask(files[len(times) % len(files)])
+        times.append(1000 * (time.perf_counter() - sent_at))
+        assert reply.type in ("phase", "not_assessed"), reply
+        time.sleep(chance.uniform(0.2, 0.6))
     return times
 
 

@@ -24,7 +24,7 @@ from scopewise_schemas.results import SurgeryResult
 IDLE_S = 20
 """The server is given this timeout, since its default would outlast the drill."""
 _HOURS_S = 3 * 3600
-_COSTLY_STREAMS, _IDLE_CONNECTIONS, _UNREAD_REPLIES = 4, 200, 100
+_COSTLY_STREAMS, _IDLE_CONNECTIONS, _UNREAD_REPLIES = 4, 200, 3
 _JSON = {"Content-Type": "application/json"}
 
 Figures = dict[str, float]
@@ -38,12 +38,12 @@ class Strain:
         long_video = material.repeated(video, _HOURS_S, cluster.folder / "long.mp4")
         stills = [material.still(Task.COLPOSCOPY, 10_240, 7712, form) for form in ("JPEG", "PNG")]
         findings = {"task": "surgery", "segments": [{}] * 300_000}
-        self._flood = json.dumps({"verdict": "corrected", "findings": findings}, separators=",:")  # type: ignore[arg-type]
+        review = {"verdict": "corrected", "findings": findings}
+        self._flood = json.dumps(review, separators=(",", ":"))
         self._stills, self._long_video, self._over = cycle(stills), long_video, over
         self._http = httpx.Client(base_url=server.ready().url, timeout=300, trust_env=False)
-        self._short, self._long = (
-            self._analyse("surgery", video.read_bytes(), "surgery-phantom") for _ in range(2)
-        )
+        self._short = self._analyse("surgery", material.frame(0), "surgery-phantom")
+        self._long = self._analyse("surgery", video.read_bytes(), "surgery-phantom")
         _lengthen(cluster.data / "exams/local" / self._long.rpartition("/")[2], long_video)
         self._running = ""
         self.neighbours = [
@@ -71,7 +71,7 @@ class Strain:
         }
 
     def stream_at_great_cost(self) -> Figures:
-        """Keep the streams open and busy. A round ends with their first answer, or after 20 s."""
+        """Keep the streams open and busy. A round lasts 20 s."""
         address = self._http.base_url.netloc.decode()
         url = f"ws://{address}/v1/streams?task=surgery&fps=1&steps=1000&samples=1000"
         with ExitStack() as stack:
@@ -123,7 +123,7 @@ class Strain:
                 connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
                 connection.connect(address)
                 hung_up.register(connection, select.POLLRDHUP)
-            request = b"GET /openapi.json HTTP/1.1\r\nHost: localhost\r\n\r\n"
+            request = f"GET {self._long} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode()
             opened[0].sendall(_UNREAD_REPLIES * request)
             started_at = time.monotonic()
             while left := len(opened) - len(hung_up.poll(0)):

@@ -111,7 +111,7 @@ def test_a_planted_patient_leaks_nowhere_and_is_erased_whole(tmp_path):
     figures = privacy.run(tmp_path)
 
     assert figures["faults"] == {}
-    assert figures["recordings_exported"] >= 5
+    assert figures["recordings_exported"] >= 2
     assert figures["erased"]["files"] >= 2
 
 

@@ -1,21 +1,24 @@
 """Builds the application from its middleware, its routes and their OpenAPI document."""
 
+import json
 import logging
 import time
 import uuid
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import lru_cache
 from http import HTTPMethod
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from fastapi import FastAPI, HTTPException
+from fastapi import FastAPI, HTTPException, Request, Response
 from fastapi.middleware.cors import CORSMiddleware
 from fastapi.routing import APIRoute
 from fastapi_offline import FastAPIOffline
 from pydantic.json_schema import models_json_schema
 from starlette.datastructures import Headers, MutableHeaders
+from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from scopewise_schemas.exams import Problem
@@ -118,7 +121,16 @@ def _add_components(app: FastAPI) -> None:
         document["components"]["schemas"] = dict(sorted(schemas.items()))
         return document
 
+    @lru_cache(4)
+    def document_under(prefix: str) -> str:
+        return json.dumps(openapi() | ({"servers": [{"url": prefix}]} if prefix else {}))
+
+    def read_openapi(request: Request) -> Response:
+        """Answer in a thread. FastAPI's own route would write it on the event loop, each time."""
+        return Response(document_under(proxy.link_to("", request)), media_type="application/json")
+
     app.openapi = openapi  # type: ignore[method-assign]
+    app.routes.insert(0, Route("/openapi.json", read_openapi, include_in_schema=False))
 
 
 class TracingMiddleware:

@@ -25,6 +25,9 @@ LENGTH = {Task.SURGERY: 1, Task.COLONOSCOPY: 2}
 """A quicker model's streams send more frames, so that all rounds take about as long."""
 OUR_RECOVERY_S, PEER_RECOVERY_S = 0.5, 2
 
+Leads = dict[tuple[Form, Task], dict[str, list[float]]]
+"""These are how many times each peer's frames a second the server answers, round by round."""
+
 
 @dataclass(frozen=True)
 class Workload:
@@ -94,7 +97,16 @@ def _time_beside_floor(work: Workload, server: Process, setup: Setup, report: Re
 
 
 def against_peers(setup: Setup, report: Report) -> None:
-    leads: dict[tuple[Form, Task], dict[str, list[float]]] = defaultdict(dict)
+    leads: Leads = defaultdict(dict)
+    try:
+        _time_peers(setup, report, leads)
+    finally:  # A run that is interrupted is judged by the peers that it has timed.
+        for form, task in product(FORMS, setup.tasks):
+            if leads[form, task]:
+                report.judge(against_best_peer(form), task, *against_best(leads[form, task]))
+
+
+def _time_peers(setup: Setup, report: Report, leads: Leads) -> None:
     with setup.server() as server:
         works = [Workload.of(task, server, setup) for task in setup.tasks]
         for name in setup.peers:
@@ -106,9 +118,6 @@ def against_peers(setup: Setup, report: Report) -> None:
                     with report.attempt(f"{name}, {work.task}"):
                         for form, lead in _time_in_turn(work, server, peer, setup.rounds).items():
                             leads[form, work.task][name] = lead
-    for form, task in product(FORMS, setup.tasks):
-        if leads[form, task]:
-            report.judge(against_best_peer(form), task, *against_best(leads[form, task]))
 
 
 def against_best(leads: Mapping[str, list[float]]) -> tuple[list[float], str]:

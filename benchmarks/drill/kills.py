@@ -3,11 +3,10 @@
 import json
 import random
 import subprocess
-import sys
 import threading
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
@@ -19,7 +18,6 @@ from benchmarks.drill import hospital, material, traces
 from benchmarks.drill.cases import KINDS, PATIENCE_S, Case
 from benchmarks.drill.cluster import SCOPEWISE, Cluster, Process, eventually
 from benchmarks.drill.destinations import Destinations
-from scopewise import SHIPPED_BUNDLES
 from scopewise.client import Client
 from scopewise.client.patients import Filters
 from scopewise_schemas.exams import Exam
@@ -40,26 +38,6 @@ _SEARCHES: list[Filters] = [
 ]
 
 
-class _QuickCluster(Cluster):
-    """Its processes load only the drill's bundles, since loading all is a third of each start."""
-
-    def _start(self, kind: str, command: Sequence[str], sign: str, url: str) -> Process:
-        if kind in ("server", "worker"):
-            if not (bundles := self.folder / "bundles").exists():
-                bundles.mkdir()
-                for name in {f"{task}-phantom" for task, _ in KINDS}:
-                    (bundles / name).symlink_to(SHIPPED_BUNDLES / name)
-            launcher = Path(__file__).with_name("phantoms_only.py")
-            command = [
-                sys.executable,
-                "-P",
-                str(launcher),
-                str(bundles),
-                *command[len(SCOPEWISE) :],
-            ]
-        return super()._start(kind, command, sign, url)
-
-
 def run(
     folder: Path,
     exams: int = 200,
@@ -69,10 +47,12 @@ def run(
 ) -> dict[str, Any]:
     # An exam rightly fails once it has been in five dead workers, which here is only bad luck.
     with (
-        _QuickCluster(folder, lease_s=3, max_attempts=kills + 5, threads=1) as cluster,
+        Cluster(folder, lease_s=3, max_attempts=kills + 5, threads=1) as cluster,
         Destinations() as destinations,
         ThreadPoolExecutor(streams + _CASES_AT_ONCE) as pool,
     ):
+        # Loading every bundle would be a third of each start.
+        cluster.set(only_models=",".join(f"{task}-phantom" for task in dict(KINDS)))
         redis = cluster.redis()
         if storage == "minio":
             cluster.minio()

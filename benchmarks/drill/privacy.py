@@ -3,7 +3,8 @@
 import io
 import json
 import warnings
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from zipfile import ZipFile
@@ -221,10 +222,11 @@ def _stream_url(http: httpx.Client) -> str:
     return f"ws://{http.base_url.netloc.decode()}/v1/streams?task=surgery&model=surgery-phantom"
 
 
-def _stream(http: httpx.Client) -> ClientConnection:
-    socket = connect(_stream_url(http), additional_headers=_ADMIN, proxy=None)
-    assert json.loads(socket.recv(60))["type"] == "ready"
-    return socket
+@contextmanager
+def _stream(http: httpx.Client) -> Iterator[ClientConnection]:
+    with connect(_stream_url(http), additional_headers=_ADMIN, proxy=None) as socket:
+        assert json.loads(socket.recv(60))["type"] == "ready"
+        yield socket
 
 
 def _pictures() -> list[Image.Image]:

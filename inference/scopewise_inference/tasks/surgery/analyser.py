@@ -120,7 +120,8 @@ class SurgeryAnalyser(Analyser):
     def _analyse(self, reader: FrameReader, options: Options) -> Analysis:
         tracker, evidence = self.start(options), []
         answers: list[tuple[float, Phase | str]] = []
-        frames = (frame for frame, _ in reader.frames(self.least_side))
+        # Not reduced, so that the same pictures in a stream get the very same answers.
+        frames = (frame for frame, _ in reader.frames())
         for frame, encoded in self.threads.prefetch_map(self.encode_if_usable, frames):
             answers.append((frame.time_s, answer := tracker.take(encoded, frame.time_s)))
             if isinstance(answer, Phase):

@@ -47,6 +47,7 @@ def dicom_edits(
         if syntax.is_deflated:
             _inflate(file, path := draft, pixels.start)
             syntax = uid.ExplicitVRLittleEndian
+    header.SpecificCharacterSet = "ISO_IR 192"  # The file's own may be any text.
     header.PatientID = header.PatientName = patient
     header.PatientIdentityRemoved = "YES"
     header.DeidentificationMethod = "dicom-anonymizer; no free text; pixels unchanged"

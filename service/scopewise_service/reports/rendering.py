@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import cv2
-from anyio import CapacityLimiter, Lock, to_process, to_thread
+from anyio import CapacityLimiter, Lock, to_thread
 from pydantic import ValidationError
 
 from scopewise_schemas.exams import ExamSummary
@@ -21,6 +21,7 @@ from scopewise_schemas.reviews import Review
 from scopewise_service.errors import DamagedError
 from scopewise_service.exams.records import RESULT
 from scopewise_service.priority import lower_priority
+from scopewise_service.processes import run_in_process
 from scopewise_service.reports import ExamReport, render
 from scopewise_service.reports.video import write_video_report
 from scopewise_service.tasks import summarise, summarise_review
@@ -92,7 +93,7 @@ def parse_result(stored: bytes) -> Result:
 
 
 async def _in_process(work: Callable[[], _Value], queue: CapacityLimiter) -> _Value:
-    return await to_process.run_sync(_at_low_priority, work, cancellable=True, limiter=queue)
+    return await run_in_process(partial(_at_low_priority, work), queue)
 
 
 @cache

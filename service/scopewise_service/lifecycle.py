@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -46,6 +47,8 @@ logger = logging.getLogger(__name__)
 _POLL_EVERY_S = 1
 _CLEAN_UP_EVERY_S = 60
 _COMPLETE_INDEX_EVERY_S = 3600
+_MOST_BACKGROUND_THREADS = 64
+"""asyncio has six on two cores. Long housekeeping would take them from leases and deliveries."""
 
 
 class Service:
@@ -113,6 +116,8 @@ class Service:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """Warm up in the background, so that the process answers as alive meanwhile."""
+        threads = ThreadPoolExecutor(_MOST_BACKGROUND_THREADS, "background")
+        asyncio.get_running_loop().set_default_executor(threads)
         self._background = asyncio.create_task(self._run_background())
         try:
             yield

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
-from redis import AuthenticationError, RedisError
+from redis import AuthenticationError, RedisError, ResponseError
 
 from scopewise_inference.bundle import Bundle
 from scopewise_inference.ddim import NOISY_INPUT, Sampler
@@ -24,7 +24,7 @@ from scopewise_schemas.errors import InputError
 from scopewise_schemas.options import Options
 from scopewise_service.auth.keys import callers_by_key, check_exposure, hidden_exams_notice
 from scopewise_service.exams.store import ExamStore
-from scopewise_service.live.checkpoint_cache import connect_redis
+from scopewise_service.redis_client import check_writable, connect_redis
 from scopewise_service.settings import Settings
 from scopewise_service.storage import check_exclusive_writes, open_storage
 
@@ -122,9 +122,12 @@ def _redis(settings: Settings) -> str:
     try:
         with connect_redis(settings.redis_url.get_secret_value()) as redis:
             redis.eval("return 1", 0)
+            check_writable(redis)
             version = redis.info("server")["redis_version"]
     except AuthenticationError:
         raise InputError("Redis refuses the password in SCOPEWISE_REDIS_URL.") from None
+    except ResponseError as error:
+        raise InputError(f"Redis refuses a command that the service needs: {error}") from None
     except RedisError as error:
         raise InputError(f"{error} Start Redis, or correct SCOPEWISE_REDIS_URL.") from None
     if tuple(map(int, version.split(".")[:2])) < (6, 2):

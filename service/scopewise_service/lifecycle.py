@@ -24,10 +24,7 @@ from scopewise_service.exams.scheduling import ExamQueue
 from scopewise_service.exams.store import ExamStore
 from scopewise_service.exams.worker import ExamWorker
 from scopewise_service.exams.worklist import Worklist
-from scopewise_service.live.checkpoint_cache import (
-    FileCheckpointCache,
-    RedisCheckpointCache,
-)
+from scopewise_service.live.checkpoint_cache import FileCheckpointCache, RedisCheckpointCache
 from scopewise_service.live.manager import StreamManager
 from scopewise_service.live.recovery import Journal
 from scopewise_service.logs import AuditLog
@@ -36,7 +33,7 @@ from scopewise_service.model_manager import ModelManager
 from scopewise_service.outbox import Outbox
 from scopewise_service.pacs import Inbox
 from scopewise_service.priority import LivePriority
-from scopewise_service.redis_client import connect_redis
+from scopewise_service.redis_client import check_writable, connect_redis
 from scopewise_service.reports.stored import StoredReports
 from scopewise_service.resumable import ResumableUploads
 from scopewise_service.settings import Settings
@@ -190,8 +187,7 @@ class Service:
             self.metrics.exams_pending.set(len(pending))
             self.metrics.oldest_pending.set(pending[0].age_s if pending else 0)
             if self._redis:
-                # A Redis that is full, or a replica, still answers a ping.
-                await asyncio.to_thread(self._redis.set, "scopewise:probe", "", ex=10)
+                await asyncio.to_thread(check_writable, self._redis)
         except OutOfMemoryError:
             trouble = "Redis is full. Raise its `maxmemory`."
         except ResponseError:

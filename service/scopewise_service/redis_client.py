@@ -28,6 +28,11 @@ def connect_redis(url: str) -> Redis:
     return Redis.from_url(url, **options)
 
 
+def check_writable(redis: Redis) -> None:
+    """Raise unless Redis takes a write. One that is full, or a replica, still answers a ping."""
+    redis.set("scopewise:probe", "", ex=10)
+
+
 def _through_sentinels(url: str, options: dict[str, Any]) -> Redis:
     # The queue's own parser, so that the two can't read one address in two ways.
     from docket._redis_sentinel import parse_sentinel_url

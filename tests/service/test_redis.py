@@ -7,6 +7,7 @@ from pydantic import ValidationError
 from redis import Redis, RedisError
 
 from benchmarks.drill.cluster import free_port
+from scopewise_schemas.errors import InputError
 from scopewise_service import doctor
 from scopewise_service.redis_client import connect_redis
 from scopewise_service.settings import Settings
@@ -99,6 +100,8 @@ def test_all_goes_on_after_redis_was_full_or_read_only(cluster):
         for cause, (begin, end) in troubles.items():
             redis.execute_command(*begin)
             eventually(lambda cause=cause: cause in api.get("/readyz").text)
+            with pytest.raises(InputError, match=r"maxmemory|read only replica"):
+                doctor._redis(Settings(redis_url=url))
             exam = api.upload("surgery", frame(0)).json()
             with api.stream() as live:
                 assert live.ask(frame(0))["type"] == "phase"

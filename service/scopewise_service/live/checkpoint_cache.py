@@ -10,7 +10,6 @@ from contextlib import contextmanager, suppress
 from redis import Redis, RedisError
 
 from scopewise_service.ids import Ref
-from scopewise_service.redis_client import connect_redis as connect_redis
 from scopewise_service.storage.files import Files
 
 logger = logging.getLogger(__name__)

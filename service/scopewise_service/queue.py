@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import timedelta
 
@@ -16,7 +16,6 @@ from scopewise_service.settings import Settings
 logger = logging.getLogger(__name__)
 
 _OFFER_WITHIN_S = 2
-_REFILL_BATCH = 16
 _RETRY_AFTER_S = 1
 _NOTHING_IS_SCHEDULED = timedelta(seconds=10)
 """Every job is due at once, so a worker need hardly look for those that have come due."""
@@ -34,7 +33,6 @@ class JobQueue:
         self._docket = Docket(name, url, execution_ttl=timedelta(0))
         self._docket.register(job, names=[kind])
         self.is_open = False
-        self._refilled_to = ""
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[None]:
@@ -68,12 +66,6 @@ class JobQueue:
                 await job.sync()
                 if job.state is ExecutionState.QUEUED:
                     return
-
-    async def refill(self, waiting: Sequence[object]) -> None:
-        """Offer the next few of sorted keys, going round. All at once would stall the streams."""
-        batch = [key for key in map(str, waiting) if key > self._refilled_to][:_REFILL_BATCH]
-        self._refilled_to = batch[-1] if len(batch) == _REFILL_BATCH else ""
-        await self.offer(batch)
 
     async def work(self, concurrency: int) -> None:
         """Take jobs until cancelled, and then wait for those that are running."""

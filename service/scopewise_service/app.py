@@ -24,6 +24,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from scopewise_schemas.exams import Problem
 from scopewise_service import proxy
 from scopewise_service.auth import AuthMiddleware
+from scopewise_service.connections import HEALTH_PATHS
 from scopewise_service.errors import answer_errors_with_problems
 from scopewise_service.exams.store import EXAMS_PATH
 from scopewise_service.exams.uploads import UploadForm
@@ -66,7 +67,6 @@ _TUS_HEADERS = (
     *("Upload-Offset", "Upload-Length", "Upload-Expires"),
 )
 _UPLOAD_PATHS = ("/v1/uploads", "/v1/dicomweb/")
-_POLLED = ("/healthz", "/readyz", "/metrics")
 MAX_JSON_BYTES = 4 * 10**6
 """This leaves room for a review with a segment for each second of the longest recording."""
 
@@ -166,7 +166,7 @@ class TracingMiddleware:
             method = scope.get("method", "GET")
             method = method if method in HTTPMethod.__members__ else "other"
             self._metrics.requests.labels(method, route, status).inc()
-            if route not in _POLLED:
+            if route not in HEALTH_PATHS:
                 ms = round(1000 * (time.monotonic() - started_at), 1)
                 entry = {"method": method, "route": route, "status": status, "duration_ms": ms}
                 logger.info("request", extra=entry)

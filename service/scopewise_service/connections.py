@@ -40,7 +40,7 @@ _SPARE_CONNECTIONS = 16
 """These let a health check in, and others hear a refusal, while the cap on requests is reached."""
 _FOR_STREAMS = 0.75
 """Streams last for hours, so they get only this share of the cap."""
-_HEALTH_PATHS = ("/healthz", "/readyz", "/metrics")
+HEALTH_PATHS = ("/healthz", "/readyz", "/metrics")
 _IDLE_GRACE_S, _STALLED_GRACE_S = 0.1, 2
 """A connection may make way for a new one after this long without a request, or stalled in one."""
 _CHECK_EVERY_S = 0.5
@@ -254,7 +254,7 @@ class RequestLimitMiddleware:
             return False
         return (
             self._in_progress.total() < most
-            or scope["path"].endswith(_HEALTH_PATHS)
+            or scope["path"].endswith(HEALTH_PATHS)
             or self._acceptor.drop_one_stalled()
         )
 

@@ -8,12 +8,11 @@ from contextlib import closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
-from scopewise_inference.analyser import Analysis
+from scopewise_inference.analyser import Analyser, Analysis
 from scopewise_inference.runtime.profiling import Profile, step
 from scopewise_media.recording import open_recording
 from scopewise_media.withholding import is_withheld_in
 from scopewise_schemas.errors import InputError
-from scopewise_schemas.manifest import Manifest
 from scopewise_schemas.options import Options
 from scopewise_service.errors import NotFoundError, explain_storage_error
 from scopewise_service.exams.previews import PreviewWriter
@@ -66,11 +65,11 @@ class ExamWorker:
         if not record.facts or not (length := record.facts.length) or not length > 0:
             return math.inf
         try:
-            manifest = self._models.analyser(record.task, record.model).manifest
+            analyser = self._models.analyser(record.task, record.model)
         except InputError:
             return math.inf
-        rate = 1 if record.facts.is_stills else record.options.fps or manifest.fps
-        return length * rate * _work_per_frame(manifest, record.options)
+        rate = 1 if record.facts.is_stills else record.options.fps or analyser.manifest.fps
+        return length * rate * _work_per_frame(analyser, record.options)
 
     def run(self, ref: Ref, max_work: float = math.inf) -> None:
         """Make one blocking attempt. An exam that it doesn't end stays pending, to be retried."""
@@ -157,7 +156,7 @@ class ExamWorker:
         def before_each_step() -> None:
             if self.give_up.is_set() or lease.erased:
                 raise _AbandonedError
-            if lease.frames * _work_per_frame(analyser.manifest, record.options) > max_work:
+            if lease.frames * _work_per_frame(analyser, record.options) > max_work:
                 raise OverrunError
             self._priority.yield_to_streams()
 
@@ -184,8 +183,6 @@ class ExamWorker:
         logger.info("An exam has ended", extra={"exam": ref.id, "status": status})
 
 
-def _work_per_frame(manifest: Manifest, options: Options) -> float:
+def _work_per_frame(analyser: Analyser, options: Options) -> float:
     """Compare a frame's work with that at the defaults, of which sampling is half at the most."""
-    usual = manifest.schedule
-    sampling = (options.steps or usual.steps) * (options.samples or usual.samples)
-    return (1 + sampling / (usual.steps * usual.samples)) / 2
+    return (1 + analyser.effort(options)) / 2

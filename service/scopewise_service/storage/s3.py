@@ -122,7 +122,7 @@ class S3Files(Files):
 
     def remove_folder(self, folder: str) -> None:
         # They go one by one, since a bulk delete answers 200 whether or not each object went.
-        for name in [name for page in self._list(folder) for name in page]:
+        for name in self.walk(folder):
             self.remove(f"{folder}/{name}")
 
     def _list(self, folder: str, **query: object) -> Iterator[list[str]]:

@@ -1,10 +1,10 @@
 """Defines `Analyser`, the base class that turns a recording into a result."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from io import BytesIO
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import PIL.Image
@@ -26,6 +26,10 @@ from scopewise_schemas.results import Image, ImageKind, Model, Notice, Result, S
 
 LEAST_SIDE = 448
 """A frame keeps sides this long, for finding its field of view and faults, and for a preview."""
+_ORDINARY_EFFORT = 4
+
+Item = TypeVar("Item")
+Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
@@ -153,6 +157,14 @@ class Analyser(ABC):
         usual = self.manifest.schedule
         asked = (options.steps or usual.steps) * (options.samples or usual.samples)
         return asked / (usual.steps * usual.samples)
+
+    def map_sampling(
+        self, work: Callable[[Item], Value], items: Iterable[Item], options: Options
+    ) -> Iterator[tuple[Item, Value]]:
+        """Sample side by side, unless the jobs are so long that other exams would wait for them."""
+        if self.effort(options) > _ORDINARY_EFFORT:
+            return ((item, work(item)) for item in items)
+        return self.threads.prefetch_map(work, items)
 
     def model_for(self, options: Options) -> Model:
         """Describe the model as it answers under these options, which may move its threshold."""

@@ -185,9 +185,10 @@ class ColonoscopyAnalyser(PolypAnalyser, MedVCRAnalyser):
         return [snippet for snippet, low, high in ranges if low < self.threshold(options) <= high]
 
     def _draw(self, snippets: list[Snippet], benign: BenignLogits, options: Options) -> None:
-        drawn = self.threads.prefetch_map(
+        drawn = self.map_sampling(
             lambda snippet: self.benign_logit(snippet.reference, options, snippet.index),
             (snippet for snippet in snippets if snippet.if_benign is None),
+            options,
         )
         for snippet, logit in drawn:
             snippet.if_benign = logit

@@ -146,7 +146,7 @@ class PolypAnalyser(CounterfactualAnalyser):
             return own
 
         images, notices, withdrawal = ResultImages(), sequence_notices(reader), None
-        for _, own in self.threads.prefetch_map(illustrated, finder.peaks() or [finder.highest]):
+        for _, own in self.map_sampling(illustrated, finder.peaks() or [finder.highest], options):
             images.extend(own)
         if options.caecum_s is not None and not assessed_s:
             notices.append(_NO_WITHDRAWAL)

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Literal
 from weakref import WeakValueDictionary
@@ -104,9 +104,10 @@ class Runtime:
         """Return a new session, which has run once."""
         precision = self.precision_of(role, graph)
         if self.provider == TENSORRT:
-            cache = self.engine_cache
-            with cache.options(graph, precision) if cache else nullcontext({}) as caching:
-                options = tensorrt_options(graph, fp16=precision == "fp16") | caching
+            options = tensorrt_options(graph, fp16=precision == "fp16")
+            with ExitStack() as building:
+                if self.engine_cache:
+                    options |= building.enter_context(self.engine_cache.options(graph, precision))
                 return self._start(content, graph, [(TENSORRT, options), (CUDA, CUDA_OPTIONS)])
         if self.provider == CUDA:
             return self._start(content, graph, [(CUDA, CUDA_OPTIONS)])

@@ -24,7 +24,7 @@ def accelerator() -> Accelerator:
     if "TORCH_DISABLE_NATIVE_JIT" not in os.environ:
         # Triton would build a launcher for some CUDA products, with a C compiler and Python's
         # headers. Many machines lack them, and torch has kernels of its own for all of these.
-        python_native.triton.enabled = False
+        python_native.triton.enabled = False  # type: ignore[attr-defined]
     return Accelerator(
         # Without this, CPU processes would not join, and each would train alone.
         cpu=not torch.cuda.is_available(),

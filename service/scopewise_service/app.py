@@ -69,6 +69,11 @@ _TUS_HEADERS = (
 _UPLOAD_PATHS = ("/v1/uploads", "/v1/dicomweb/")
 MAX_JSON_BYTES = 4 * 10**6
 """This leaves room for a review with a segment for each second of the longest recording."""
+MAX_JSON_VALUES = 120_000
+"""They are counted by their commas, since parsing many more would hold up the streams."""
+_TOO_MANY_VALUES = (
+    f"The body has more than {MAX_JSON_VALUES:,} values. For a list, the limit is 20,000 entries."
+)
 
 
 def create_app(settings: Settings, bundles: Sequence[Path] = ()) -> FastAPI:
@@ -188,14 +193,17 @@ class BodyLimitMiddleware:
         self._app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        size = 0
+        size = values = 0
 
         async def limited() -> Message:
-            nonlocal size
+            nonlocal size, values
             message = await receive()
-            size += len(message.get("body", b""))
+            body = message.get("body", b"")
+            size, values = size + len(body), values + body.count(b",")
             if size > MAX_JSON_BYTES:
                 raise HTTPException(413, f"The body is longer than {MAX_JSON_BYTES:,} bytes.")
+            if values > MAX_JSON_VALUES:
+                raise HTTPException(422, _TOO_MANY_VALUES)
             return message
 
         path = proxy.route_path(scope) if scope["type"] == "http" else EXAMS_PATH

@@ -1,10 +1,13 @@
-"""Runs work in anyio's worker processes. It imports little, so that they can always load it."""
+"""Runs work at low priority in anyio's worker processes, which must always be able to load this."""
 
 import pickle
 from collections.abc import Callable
+from functools import cache
 from typing import Any, TypeVar
 
 from anyio import CapacityLimiter, to_process
+
+from scopewise_service.priority import lower_priority
 
 _Value = TypeVar("_Value")
 
@@ -20,5 +23,9 @@ async def run_in_process(work: Callable[[], _Value], queue: CapacityLimiter) -> 
     return value
 
 
+_lower_priority_once = cache(lower_priority)
+
+
 def _run(pickled: bytes) -> Any:
+    _lower_priority_once()  # This comes first, since the work's imports take seconds.
     return pickle.loads(pickled)()

@@ -10,7 +10,7 @@ import pytest
 
 from scopewise import SHIPPED_BUNDLES
 from scopewise_inference.registry import open_analyser
-from scopewise_inference.runtime import Runtime
+from scopewise_inference.runtime import Runtime, threads
 from scopewise_inference.runtime.profiling import Profile, step
 from scopewise_inference.runtime.threads import ThreadBudget, usable_cores
 from scopewise_media.phantoms import phantom
@@ -18,6 +18,11 @@ from scopewise_media.recording import open_recording
 from scopewise_schemas.base import Task
 from scopewise_schemas.options import Options
 from tests.inference.recordings import film
+
+
+@pytest.fixture(autouse=True)
+def idle_machine(monkeypatch):
+    monkeypatch.setattr(threads, "idle_cores", lambda: 64)
 
 
 def may_spread(cores):
@@ -30,6 +35,14 @@ def test_the_budget_never_passes_what_the_machine_allows(asked, found, monkeypat
     monkeypatch.setattr("joblib.cpu_count", lambda: 3)
     monkeypatch.setenv("OMP_NUM_THREADS", asked)
     assert usable_cores() == found
+
+
+def test_a_live_frame_is_not_spread_over_a_core_that_is_busy(monkeypatch):
+    cores = ThreadBudget(2)
+    assert cores.live(lambda: may_spread(cores))
+
+    monkeypatch.setattr(threads, "idle_cores", lambda: 0)
+    assert not cores.live(lambda: may_spread(cores))
 
 
 def test_results_keep_their_order_when_a_later_one_ends_first():

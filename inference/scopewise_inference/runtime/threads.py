@@ -6,8 +6,9 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar, copy_context
+from pathlib import Path
 from typing import Literal, TypeVar
 
 import cv2
@@ -28,6 +29,14 @@ def usable_cores() -> int:
     allowed: int = joblib.cpu_count()
     asked = os.environ.get("OMP_NUM_THREADS", "")
     return min(int(asked) or allowed, allowed) if asked.isdecimal() else allowed
+
+
+def idle_cores() -> int:
+    """Count the machine's cores on which nothing runs just now. Only Linux tells."""
+    running = 1
+    with suppress(OSError):
+        running = int(Path("/proc/loadavg").read_bytes().split()[3].partition(b"/")[0])
+    return (os.cpu_count() or 1) - running
 
 
 def keep_libraries_to_one_thread() -> None:
@@ -138,7 +147,10 @@ class ThreadBudget:
     def all_if_idle(self) -> Iterator[bool]:
         """Tell whether the caller may use every core. Recordings give way to a live frame."""
         others = self._in_hand["frames"] - 1 if self.is_live else self._in_hand.total()
-        is_idle = not others and _may_spread.get() and self._spread.acquire(blocking=False)
+        # A spread graph waits for its slowest thread, so one busy core costs more than all gain.
+        has_room = not self.is_live or idle_cores() >= self.count - 1
+        may_spread = not others and has_room and _may_spread.get()
+        is_idle = may_spread and self._spread.acquire(blocking=False)
         try:
             yield is_idle
         finally:

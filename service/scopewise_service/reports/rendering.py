@@ -5,7 +5,7 @@ and would hold up every live stream. So results and reviews pass to a process as
 """
 
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,7 +20,6 @@ from scopewise_schemas.results import Notice, Result
 from scopewise_schemas.reviews import Review
 from scopewise_service.errors import DamagedError
 from scopewise_service.exams.records import RESULT
-from scopewise_service.priority import lower_priority
 from scopewise_service.processes import run_in_process
 from scopewise_service.reports import ExamReport, render
 from scopewise_service.reports.video import write_video_report
@@ -93,17 +92,11 @@ def parse_result(stored: bytes) -> Result:
 
 
 async def _in_process(work: Callable[[], _Value], queue: CapacityLimiter) -> _Value:
-    return await run_in_process(partial(_at_low_priority, work), queue)
+    return await run_in_process(partial(_on_one_thread, work), queue)
 
 
-@cache
-def _prepare_process() -> None:
-    lower_priority()
+def _on_one_thread(work: Callable[[], _Value]) -> _Value:
     cv2.setNumThreads(1)
-
-
-def _at_low_priority(work: Callable[[], _Value]) -> _Value:
-    _prepare_process()
     return work()
 
 

@@ -72,7 +72,7 @@ MAX_JSON_BYTES = 4 * 10**6
 MAX_JSON_VALUES = 120_000
 """They are counted by their commas, since parsing many more would hold up the streams."""
 _TOO_MANY_VALUES = (
-    f"The body has more than {MAX_JSON_VALUES:,} values. For a list, the limit is 20,000 entries."
+    f"The body has over {MAX_JSON_VALUES:,} values. For a list, the limit is 20,000 entries."
 )
 
 

@@ -22,6 +22,7 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from scopewise_schemas.exams import Problem
+from scopewise_schemas.reviews import MAX_FINDINGS
 from scopewise_service import proxy
 from scopewise_service.auth import AuthMiddleware
 from scopewise_service.connections import HEALTH_PATHS
@@ -72,7 +73,8 @@ MAX_JSON_BYTES = 4 * 10**6
 MAX_JSON_VALUES = 120_000
 """They are counted by their commas, since parsing many more would hold up the streams."""
 _TOO_MANY_VALUES = (
-    f"The body has over {MAX_JSON_VALUES:,} values. For a list, the limit is 20,000 entries."
+    f"The body has over {MAX_JSON_VALUES:,} values. For a list, "
+    f"the limit is {MAX_FINDINGS:,} entries."
 )
 
 

@@ -147,9 +147,10 @@ class ThreadBudget:
     def all_if_idle(self) -> Iterator[bool]:
         """Tell whether the caller may use every core. Recordings give way to a live frame."""
         others = self._in_hand["frames"] - 1 if self.is_live else self._in_hand.total()
-        # A spread graph waits for its slowest thread, so one busy core costs more than all gain.
-        has_room = not self.is_live or idle_cores() >= self.count - 1
-        may_spread = not others and has_room and _may_spread.get()
+        may_spread = not others and _may_spread.get()
+        if may_spread and self.is_live:
+            # A spread graph waits for its slowest thread, so a busy core costs more than all gain.
+            may_spread = idle_cores() >= self.count - 1
         is_idle = may_spread and self._spread.acquire(blocking=False)
         try:
             yield is_idle

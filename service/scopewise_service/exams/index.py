@@ -142,6 +142,10 @@ def read_key(files: Files) -> bytes:
     return files.read(_KEY)
 
 
+def remove_key(files: Files) -> None:
+    files.remove(_KEY)
+
+
 def edition_of(key: bytes) -> str:
     return hashlib.sha256(key).hexdigest()[:8]
 

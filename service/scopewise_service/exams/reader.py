@@ -12,6 +12,7 @@ from scopewise_schemas.results import Result
 from scopewise_service.errors import ConflictError, DamagedError, NotFoundError
 from scopewise_service.exams.patients import mentions_patient, stated_in
 from scopewise_service.exams.records import (
+    LONGEST_PARSED_HERE,
     RESULT,
     Attempt,
     ExamOutcome,
@@ -31,8 +32,6 @@ DAMAGED_OUTCOME = ExamOutcome(
 )
 
 _RESULT_HEAD_BYTES = 256
-_LONGEST_PARSED = 2**18
-"""A result of this many bytes is parsed in less time than a live frame takes."""
 
 
 class DamagedRecordError(NotFoundError):
@@ -102,13 +101,13 @@ class ExamReader:
         key = key_of(ref, f"answers/{outcome.answer}/{RESULT_FILE}")
         try:
             content = self._files.read(key)
-            if len(content) <= _LONGEST_PARSED or not _looks_whole(content):
+            if len(content) <= LONGEST_PARSED_HERE or not _looks_whole(content):
                 RESULT.validate_json(content)
         except (FileNotFoundError, ValidationError):
             if not self.exists(ref):
                 raise NotFoundError(NO_EXAM) from None
             raise self._files.note_damage(key) from None
-        if len(content) <= _LONGEST_PARSED:
+        if len(content) <= LONGEST_PARSED_HERE:
             self._files.damaged.discard(key)  # It may have been restored.
         return content
 

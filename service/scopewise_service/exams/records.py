@@ -99,6 +99,8 @@ def _pick(header: Attributes, keywords: Sequence[str]) -> Attributes:
 
 
 RESULT: TypeAdapter[Result] = TypeAdapter(Result)
+LONGEST_PARSED_HERE = 2**18
+"""This many bytes of JSON are parsed in less time than a live frame takes."""
 PICTURES_FILE, INDEX_FILE = "pictures", "index.json"
 """An exam's previews are stored in these two files."""
 

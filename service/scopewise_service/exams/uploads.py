@@ -5,7 +5,8 @@ nothing before the last byte.
 """
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, BinaryIO
 from urllib.parse import parse_qsl
@@ -101,6 +102,37 @@ async def chunks_of(request: Request, idle_s: float) -> AsyncIterator[bytes]:
         yield chunk
 
 
+class MultipartBody:
+    """Feeds a body to the parser, up to a size, and notes whether it came whole."""
+
+    def __init__(
+        self, boundary: bytes, max_bytes: int, malformed: Callable[[], Exception], **callbacks: Any
+    ) -> None:
+        self._max_bytes, self._malformed = max_bytes, malformed
+        self._size, self._ended = 0, False
+        handlers: Any = callbacks | {"on_end": self._end}
+        try:
+            self._parser = MultipartParser(boundary, handlers)
+        except FormParserError:
+            raise malformed() from None
+
+    def write(self, chunk: bytes) -> None:
+        """Take the next piece of the body. This blocks on the disk."""
+        self._size += len(chunk)
+        check_size(self._size, self._max_bytes)
+        try:
+            self._parser.write(chunk)
+        except FormParserError:
+            raise self._malformed() from None
+
+    def check_whole(self) -> None:
+        if not self._ended:
+            raise self._malformed()
+
+    def _end(self) -> None:
+        self._ended = True
+
+
 class FormFields:
     """Collects a form's fields, and refuses one that is unknown, doubled or past a limit."""
 
@@ -153,41 +185,22 @@ class UploadParser(FormFields):
     def __init__(self, folder: Path, boundary: bytes, max_bytes: int) -> None:
         super().__init__()
         self._folder = folder
-        self._max_bytes = max_bytes
-        self._size = 0
-        self._ended = False
         self._header_name, self._header_value = bytearray(), bytearray()
         self._part_name = ""
         self._text = bytearray()
         self._file: BinaryIO | None = None
-        try:
-            self._parser = MultipartParser(
-                boundary,
-                {
-                    "on_header_field": lambda data, a, b: self._header_name.extend(data[a:b]),
-                    "on_header_value": lambda data, a, b: self._header_value.extend(data[a:b]),
-                    "on_header_end": self._end_header,
-                    "on_headers_finished": self._begin_content,
-                    "on_part_data": lambda data, a, b: self._add_content(data[a:b]),
-                    "on_part_end": self._end_part,
-                    "on_end": self._end,
-                },
-            )
-        except FormParserError:
-            raise InputError(_MALFORMED) from None
-
-    def write(self, chunk: bytes) -> None:
-        """Take the next piece of the body. This blocks on the disk."""
-        self._size += len(chunk)
-        check_size(self._size, self._max_bytes)
-        try:
-            self._parser.write(chunk)
-        except FormParserError:
-            raise InputError(_MALFORMED) from None
-
-    def check_whole(self) -> None:
-        if not self._ended:
-            raise InputError(_MALFORMED)
+        body = MultipartBody(
+            boundary,
+            max_bytes,
+            partial(InputError, _MALFORMED),
+            on_header_field=lambda data, a, b: self._header_name.extend(data[a:b]),
+            on_header_value=lambda data, a, b: self._header_value.extend(data[a:b]),
+            on_header_end=self._end_header,
+            on_headers_finished=self._begin_content,
+            on_part_data=lambda data, a, b: self._add_content(data[a:b]),
+            on_part_end=self._end_part,
+        )
+        self.write, self.check_whole = body.write, body.check_whole
 
     def close(self) -> None:
         file, self._file = self._file, None
@@ -229,6 +242,3 @@ class UploadParser(FormFields):
                 raise InputError(f"The field `{self._part_name}` is not UTF-8.") from None
         self._part_name = ""
         self._text.clear()
-
-    def _end(self) -> None:
-        self._ended = True

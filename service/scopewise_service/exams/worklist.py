@@ -19,6 +19,7 @@ from scopewise_service.exams.index import (
     ExamIndex,
     edition_of,
     read_key,
+    remove_key,
     remove_old_editions,
     task_list,
     verdict_list,
@@ -163,7 +164,7 @@ class Worklist:
 
     def rebuild_index(self) -> int:
         """Build the index anew under a new key. Running servers follow it."""
-        self._files.remove("index/key")
+        remove_key(self._files)
         return self.complete_index()
 
     def _complete(self) -> int:

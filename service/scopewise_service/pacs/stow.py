@@ -2,17 +2,17 @@
 
 from collections.abc import Sequence
 from enum import IntEnum
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from fastapi import HTTPException, Response
 from pydicom import DataElement, Dataset, config
-from python_multipart.exceptions import FormParserError
-from python_multipart.multipart import MultipartParser, parse_options_header
+from python_multipart.multipart import parse_options_header
 
 from scopewise_schemas.errors import LimitError
-from scopewise_service.exams.uploads import check_size
+from scopewise_service.exams.uploads import MultipartBody
 from scopewise_service.pacs.instances import Instance
 
 JSON, XML = "application/dicom+json", "application/dicom+xml"
@@ -49,33 +49,22 @@ class StowParser:
     """Writes each part, as it comes, into a folder of its own. Its methods block."""
 
     def __init__(self, folder: Path, boundary: bytes, max_bytes: int) -> None:
-        self._folder, self._max_bytes = folder, max_bytes
+        self._folder = folder
         self._paths: list[Path] = []
-        self._size, self._ended = 0, False
         self._file: BinaryIO | None = None
-        try:
-            self._parser = MultipartParser(
-                boundary,
-                {
-                    "on_headers_finished": self._begin_content,
-                    "on_part_data": self._add_content,
-                    "on_part_end": self.close,
-                    "on_end": self._end,
-                },
-            )
-        except FormParserError:
-            raise HTTPException(400, _MALFORMED) from None
-
-    def write(self, chunk: bytes) -> None:
-        self._size += len(chunk)
-        check_size(self._size, self._max_bytes)
-        try:
-            self._parser.write(chunk)
-        except FormParserError:
-            raise HTTPException(400, _MALFORMED) from None
+        self._body = MultipartBody(
+            boundary,
+            max_bytes,
+            partial(HTTPException, 400, _MALFORMED),
+            on_headers_finished=self._begin_content,
+            on_part_data=self._add_content,
+            on_part_end=self.close,
+        )
+        self.write = self._body.write
 
     def files(self) -> list[Path]:
-        if not (self._ended and self._paths):
+        self._body.check_whole()
+        if not self._paths:
             raise HTTPException(400, _MALFORMED)
         return self._paths
 
@@ -94,9 +83,6 @@ class StowParser:
     def _add_content(self, data: bytes, start: int, end: int) -> None:
         assert self._file
         self._file.write(data[start:end])
-
-    def _end(self) -> None:
-        self._ended = True
 
 
 def answer(receipts: Sequence[Receipt], accept: str) -> Response:

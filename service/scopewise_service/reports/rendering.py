@@ -19,14 +19,12 @@ from scopewise_schemas.reports import ReportFormat
 from scopewise_schemas.results import Notice, Result
 from scopewise_schemas.reviews import Review
 from scopewise_service.errors import DamagedError
-from scopewise_service.exams.records import RESULT
+from scopewise_service.exams.records import LONGEST_PARSED_HERE, RESULT
 from scopewise_service.processes import run_in_process
 from scopewise_service.reports import ExamReport, render
 from scopewise_service.reports.video import write_video_report
 from scopewise_service.tasks import summarise, summarise_review
 
-_LONGEST_PARSED_HERE = 2**18
-"""This many bytes of JSON are parsed in less time than a live frame takes."""
 _TEXT_FORMATS = (ReportFormat.CSV, ReportFormat.FHIR)
 _SLOW_FORMATS = (ReportFormat.DICOM, ReportFormat.PDF)
 _Value = TypeVar("_Value")
@@ -44,7 +42,7 @@ class ReportRenderer:
 
     async def run(self, work: Callable[[], _Value], *parsed: bytes) -> _Value:
         """Do work that grows with the JSON that it parses. For little, a thread is quicker."""
-        if sum(map(len, parsed)) <= _LONGEST_PARSED_HERE:
+        if sum(map(len, parsed)) <= LONGEST_PARSED_HERE:
             return await to_thread.run_sync(work)
         return await _in_process(work, self._quick)
 
